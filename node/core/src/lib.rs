@@ -1,0 +1,3 @@
+//! All of a plantmesh node's decisions, and no socket, file or system clock.
+
+pub mod report;

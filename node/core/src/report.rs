@@ -1,0 +1,128 @@
+//! What a node tells operators. These types are the JSON of the admin API and of `--json`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// The mesh as one node sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    /// The node that answered.
+    pub node: String,
+    pub consistency: String,
+    /// The revision that this node runs.
+    pub revision: Option<String>,
+    pub quorum: QuorumStatus,
+    pub nodes: Vec<NodeStatus>,
+    pub leases: Vec<LeaseStatus>,
+    pub streams: Vec<StreamStatus>,
+    /// Whole sentences, each with a cause and its cure.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QuorumStatus {
+    /// Whether a majority of voters answered just now.
+    pub available: bool,
+    pub leader: Option<String>,
+    pub voters: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub cell: String,
+    pub address: String,
+    pub state: NodeState,
+    pub service_level: u8,
+    pub revision: Option<String>,
+    /// The version of plantmesh that it runs.
+    pub version: Option<String>,
+    pub sources: Vec<SourceStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeState {
+    Alive,
+    /// Gossip hears it, but its heartbeat document is from before its last start.
+    Stale,
+    Dead,
+}
+
+/// One node's link to one PLC.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub name: String,
+    pub state: SourceState,
+    /// Why it is down, or which tags the PLC refused.
+    pub detail: Option<String>,
+    pub tags_requested: u32,
+    pub tags_accepted: u32,
+    /// The slowest sampling interval that the PLC granted.
+    pub sampling_ms: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SourceState {
+    /// The first attempt has not ended.
+    Connecting,
+    Connected,
+    Down,
+}
+
+/// A lease record. Without a quorum it is the last one known, and its holder may have stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeaseStatus {
+    pub key: String,
+    pub holder: String,
+    pub token: u64,
+}
+
+/// One writer group of the running plant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamStatus {
+    pub publisher: String,
+    pub group: String,
+    /// The key of its lease.
+    pub lease: String,
+    /// The node that publishes it now.
+    pub active: Option<String>,
+    /// Why that node is active, or why none is.
+    pub reason: String,
+}
+
+/// One attempt to roll out a revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeploymentReport {
+    pub id: String,
+    pub author: String,
+    pub revision: String,
+    pub outcome: Outcome,
+    /// Every expected node, by name.
+    pub nodes: BTreeMap<String, Progress>,
+    /// Why a node failed or is late, by name.
+    pub reasons: BTreeMap<String, String>,
+    /// Whole sentences, each with a cause and its cure.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    NoChanges,
+    Applying,
+    Sealed,
+    PartiallyFailed,
+    TimedOut,
+    Superseded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Progress {
+    Applying,
+    Applied,
+    Failed,
+}
