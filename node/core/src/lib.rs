@@ -1,3 +1,4 @@
 //! All of a plantmesh node's decisions, and no socket, file or system clock.
 
+pub mod plant;
 pub mod report;
