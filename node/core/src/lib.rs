@@ -1,4 +1,5 @@
 //! All of a plantmesh node's decisions, and no socket, file or system clock.
 
+pub mod diagnostic;
 pub mod plant;
 pub mod report;

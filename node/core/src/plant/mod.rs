@@ -1,5 +1,45 @@
 //! The plant file, and the artifact that it is composed into.
+//!
+//! `read` turns the file into a [`Plant`] and remembers where each value stood. `rules` judges a
+//! `Plant`, whether it came from a file or from a peer's artifact.
 
+mod artifact;
+mod datagram;
+mod limits;
 mod model;
+mod names;
+mod node_id;
+mod read;
+mod rules;
+mod schema;
+mod tags_file;
+mod url;
 
+use std::io;
+
+pub use artifact::{Artifact, ArtifactError};
+pub use limits::{ARTIFACT_BYTES_MAX, PLANT_FILE_BYTES_MAX, TAGS_FILES_BYTES_MAX};
 pub use model::{DEFAULT_CELL, Field, Group, Plant, Publisher, Source, Tag, Writer};
+
+use crate::diagnostic::{Collector, Diagnostics, Place, Problem};
+
+/// Everything that is wrong with a plant file and its tags files.
+pub type PlantErrors = Diagnostics;
+
+/// Composes the text of a plant file into its artifact.
+///
+/// `read_file` gets each `tags-file` as the plant file spells it.
+pub fn compose(
+    text: &str,
+    read_file: impl Fn(&str) -> io::Result<Vec<u8>>,
+) -> Result<Artifact, PlantErrors> {
+    let mut errors = Collector::new(text);
+    let artifact = read::plant(text.len(), &read_file, &mut errors).and_then(|plant| {
+        let refuse = |error: ArtifactError| {
+            let problem = Problem::new(error.to_string(), "use fewer tags, or shorter names");
+            errors.report(Place::default(), problem);
+        };
+        Artifact::from_checked(plant).map_err(refuse).ok()
+    });
+    errors.finish(artifact)
+}

@@ -1,4 +1,8 @@
 //! What a plant is, once its file has been read: every default filled in, every `*` spelled out.
+//!
+//! The JSON of these types is the artifact, so the names and order of their members decide every
+//! revision. Give a new setting `#[serde(default, skip_serializing_if = ...)]`: plants that do not
+//! use it then keep their revision, and an older node refuses a plant that does.
 
 use std::time::Duration;
 
@@ -8,8 +12,9 @@ use serde::{Deserialize, Serialize};
 /// The cell of a source or publisher that names none.
 pub const DEFAULT_CELL: &str = "default";
 
-/// Everything that the nodes of a mesh read and publish. In an artifact both lists are sorted by name.
+/// Everything that a mesh reads and publishes. In an artifact both lists are sorted by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Plant {
     pub sources: Vec<Source>,
     pub publishers: Vec<Publisher>,
@@ -17,6 +22,7 @@ pub struct Plant {
 
 /// One OPC UA server and the tags read from it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Source {
     pub name: String,
     /// An `opc.tcp://` URL.
@@ -27,6 +33,7 @@ pub struct Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Tag {
     pub name: String,
     /// The node id in canonical text: `i=`, `s=`, `g=` or `b=`, after `ns=INDEX;` or `nsu=URI;`
@@ -37,6 +44,7 @@ pub struct Tag {
 
 /// One PubSub connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Publisher {
     pub name: String,
     /// `opc.udp://host:port`, always with the port.
@@ -48,6 +56,7 @@ pub struct Publisher {
 
 /// A writer group: one NetworkMessage per interval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Group {
     pub name: String,
     pub id: u16,
@@ -58,6 +67,7 @@ pub struct Group {
 
 /// A data set writer: one DataSetMessage in each message of its group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Writer {
     pub name: String,
     pub id: u16,
@@ -65,6 +75,7 @@ pub struct Writer {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Field {
     /// The name of a source.
     pub source: String,

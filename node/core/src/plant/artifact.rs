@@ -1,0 +1,126 @@
+//! The canonical form of a plant: what is deployed, stored and hashed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::limits::ARTIFACT_BYTES_MAX;
+use super::{Plant, rules};
+use crate::diagnostic::{Problem, printable};
+
+/// Rises only when existing members change their meaning; see `model` for adding one.
+const FORMAT: u32 = 1;
+
+/// A plant that obeys every rule, with its canonical bytes. Cheap to clone.
+#[derive(Clone)]
+pub struct Artifact {
+    bytes: Bytes,
+    revision: String,
+    plant: Arc<Plant>,
+}
+
+/// Why some bytes are not an artifact.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ArtifactError {
+    #[error("the artifact has {0} bytes, and the limit is {ARTIFACT_BYTES_MAX}")]
+    TooLarge(usize),
+    #[error("the artifact has format {0}, and this version reads {FORMAT}; upgrade this node")]
+    Format(u32),
+    #[error(
+        "the artifact cannot be read ({0}); if a newer plantmesh composed it, upgrade this node"
+    )]
+    Unreadable(String),
+    #[error("the artifact breaks a rule: {0}")]
+    Invalid(Problem),
+    #[error("the artifact is not in canonical form; compose it from its plant file again")]
+    NotCanonical,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Envelope {
+    format: u32,
+    plant: Plant,
+}
+
+impl Artifact {
+    /// Accepts exactly the bytes that [`compose`](super::compose) can produce.
+    pub fn from_bytes(bytes: Bytes) -> Result<Self, ArtifactError> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let unreadable = |error: serde_json::Error| {
+            ArtifactError::Unreadable(printable(&format!("{:.300}", error.to_string())))
+        };
+
+        check_size(&bytes)?;
+        let Version { format } = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        if format != FORMAT {
+            return Err(ArtifactError::Format(format));
+        }
+        let Envelope { plant, .. } = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        let mut first = None;
+        rules::check(&plant, &mut |_, _, problem| _ = first.get_or_insert(problem));
+        if let Some(problem) = first {
+            return Err(ArtifactError::Invalid(problem));
+        }
+        let artifact = Self::from_checked(plant)?;
+        if artifact.bytes != bytes {
+            return Err(ArtifactError::NotCanonical);
+        }
+        Ok(Self { bytes, ..artifact })
+    }
+
+    /// `plant` must have passed the rules.
+    pub(super) fn from_checked(mut plant: Plant) -> Result<Self, ArtifactError> {
+        plant.sources.sort_by(|a, b| a.name.cmp(&b.name));
+        plant.publishers.sort_by(|a, b| a.name.cmp(&b.name));
+        let envelope = Envelope { format: FORMAT, plant };
+        let bytes = serde_json::to_vec(&envelope).expect("a plant has no map and no float");
+        check_size(&bytes)?;
+        let revision = hex::encode(Sha256::digest(&bytes));
+        Ok(Self { bytes: bytes.into(), revision, plant: Arc::new(envelope.plant) })
+    }
+
+    /// Canonical JSON.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The SHA-256 of the bytes, as 64 hex digits.
+    pub fn revision(&self) -> &str {
+        &self.revision
+    }
+
+    pub fn plant(&self) -> &Plant {
+        &self.plant
+    }
+
+    /// The tags of all sources, published or not.
+    pub fn tag_count(&self) -> usize {
+        self.plant.sources.iter().map(|source| source.tags.len()).sum()
+    }
+}
+
+impl PartialEq for Artifact {
+    fn eq(&self, other: &Self) -> bool {
+        self.revision == other.revision
+    }
+}
+
+impl fmt::Debug for Artifact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Artifact").field(&self.revision).finish()
+    }
+}
+
+fn check_size(bytes: &[u8]) -> Result<(), ArtifactError> {
+    if bytes.len() > ARTIFACT_BYTES_MAX {
+        return Err(ArtifactError::TooLarge(bytes.len()));
+    }
+    Ok(())
+}

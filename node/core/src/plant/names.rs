@@ -1,0 +1,47 @@
+//! Which names are safe in `source/tag`, in lease keys and on a terminal.
+
+use super::limits::{NAME_CHARS_MAX, TAG_NAME_CHARS_MAX};
+use crate::diagnostic::{Problem, is_hidden, quoted};
+
+/// For a source, publisher, group, writer or cell.
+pub fn check_name(name: &str) -> Result<(), Problem> {
+    let cure = "use letters, digits, `-`, `_` and `.`, and start with a letter or digit";
+    let allowed = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | '.');
+    check(name, NAME_CHARS_MAX, allowed, cure)?;
+    if !name.starts_with(char::is_alphanumeric) {
+        return Err(Problem::new(format!("the name {} starts with a sign", quoted(name)), cure));
+    }
+    Ok(())
+}
+
+/// Wider, since tags bring their names from the PLC: `DB1.Motor[3].Speed`, `Oven °C`.
+pub fn check_tag_name(name: &str) -> Result<(), Problem> {
+    let cure = "a tag's name may hold anything visible but `/` and `*`; use `.` or `_` there";
+    check(name, TAG_NAME_CHARS_MAX, |c| !is_hidden(c) && !matches!(c, '/' | '*'), cure)
+}
+
+pub fn check_publisher_id(id: &str) -> Result<(), Problem> {
+    check(id, TAG_NAME_CHARS_MAX, |c| !is_hidden(c), "use visible characters only")
+}
+
+fn check(
+    name: &str,
+    chars_max: usize,
+    allowed: impl Fn(char) -> bool,
+    cure: &str,
+) -> Result<(), Problem> {
+    let refuse = |fault: &str, cure: &str| {
+        Err(Problem::new(format!("the name {} {fault}", quoted(name)), cure))
+    };
+    if name.is_empty() {
+        Err(Problem::new("the name is empty", "give it a name"))
+    } else if name.chars().count() > chars_max {
+        refuse("is too long", &format!("use at most {chars_max} characters"))
+    } else if name.trim() != name {
+        refuse("starts or ends with a space", "remove the space")
+    } else if let Some(c) = name.chars().find(|c| !allowed(*c)) {
+        refuse(&format!("holds {c:?}"), cure)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! A CSV list of tags, as people and spreadsheets save it.
+
+use csv::{ReaderBuilder, StringRecord};
+
+use super::node_id;
+use crate::diagnostic::{Collector, Place, Problem, nearest, quoted};
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+const COLUMNS: [&str; 3] = ["name", "node", "type"];
+/// Columns for people, which are not read.
+const REMARK_COLUMNS: [&str; 2] = ["comment", "description"];
+/// How many rows may stand above the header.
+const TITLE_ROWS_MAX: usize = 20;
+
+pub type Cell<'a> = (&'a str, Place);
+
+/// Hands each row to `take` as its name, node and type. A missing cell is empty.
+pub fn read(
+    file_name: &str,
+    bytes: &[u8],
+    errors: &mut Collector,
+    mut take: impl FnMut([Cell; 3], &mut Collector),
+) {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let start = errors.add_file(file_name, String::from_utf8_lossy(bytes).into_owned());
+    let text = match str::from_utf8(bytes) {
+        Ok(text) => text,
+        Err(error) => {
+            let problem = Problem::new("this file is not UTF-8", r#"save it as "CSV UTF-8""#);
+            return errors.report(start.plus(error.valid_up_to()), problem);
+        }
+    };
+    let has_header = |separator: &u8| {
+        rows(text, *separator, start).take(TITLE_ROWS_MAX + 1).any(|row| row.is_header())
+    };
+    let Some(separator) = SEPARATORS.into_iter().find(has_header) else {
+        let cause = "this file has no header row with the columns `name` and `node`";
+        return errors.report(start, Problem::new(cause, "start it with the row name,node,type"));
+    };
+
+    let mut layout = None;
+    for row in rows(text, separator, start) {
+        match &layout {
+            Some(layout) => match row.stray_cell(layout) {
+                Some((place, problem)) => errors.report(place, problem),
+                None => take(layout.indices.map(|index| row.cell(index)), errors),
+            },
+            None if row.is_header() => layout = Some(Layout::of(&row, errors)),
+            // Sorting a sheet can move its header down; the rows above it are then no title.
+            None if row.texts().any(|cell| node_id::canonical(cell).is_ok()) => {
+                let problem = Problem::new("this tag stands above the header row", "move it below");
+                errors.report(row.place, problem);
+            }
+            None => {}
+        }
+    }
+}
+
+struct Layout {
+    /// Where each of `COLUMNS` is.
+    indices: [Option<usize>; 3],
+    /// Whether each column has a heading.
+    headed: Vec<bool>,
+}
+
+impl Layout {
+    fn of(header: &Row, errors: &mut Collector) -> Self {
+        let mut indices = [None; 3];
+        for (index, heading) in header.texts().enumerate() {
+            let is = |column: &&str| column.eq_ignore_ascii_case(heading);
+            let problem = match COLUMNS.iter().position(is) {
+                Some(column) if indices[column].replace(index).is_none() => continue,
+                Some(_) => {
+                    Problem::new(format!("two columns are {}", quoted(heading)), "remove one")
+                }
+                None if heading.is_empty() || REMARK_COLUMNS.iter().any(is) => continue,
+                None => Problem::new(
+                    format!("unknown column {}", quoted(heading)),
+                    format!(
+                        "the nearest valid one is `{}`; call it `comment` to have it skipped",
+                        nearest(heading, COLUMNS).unwrap_or_default()
+                    ),
+                ),
+            };
+            errors.report(header.place, problem);
+        }
+        Self { indices, headed: header.texts().map(|heading| !heading.is_empty()).collect() }
+    }
+}
+
+struct Row<'a> {
+    cells: StringRecord,
+    /// The row as it stands in the file.
+    raw: &'a str,
+    place: Place,
+}
+
+impl Row<'_> {
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().map(str::trim)
+    }
+
+    fn is_header(&self) -> bool {
+        ["name", "node"].iter().all(|name| self.texts().any(|cell| cell.eq_ignore_ascii_case(name)))
+    }
+
+    fn cell(&self, index: Option<usize>) -> Cell<'_> {
+        let Some((index, text)) = index.and_then(|index| Some((index, self.cells.get(index)?)))
+        else {
+            return ("", self.place);
+        };
+        // The parser gives no offsets within a row, but quotes can only push a cell to the right.
+        let earliest = self.cells.range(index).map_or(0, |range| range.start + index);
+        let shift = self.raw.get(earliest..).and_then(|rest| rest.find(text.trim()));
+        (text.trim(), self.place.plus(earliest + shift.unwrap_or(0)))
+    }
+
+    fn stray_cell(&self, layout: &Layout) -> Option<(Place, Problem)> {
+        let headed = layout.headed.iter().chain(std::iter::repeat(&false));
+        let index =
+            self.texts().zip(headed).position(|(text, headed)| !headed && !text.is_empty())?;
+        let (text, place) = self.cell(Some(index));
+        let cause = format!("{} stands in a column without a heading", quoted(text));
+        let cure = "put a node id that holds the separator in double quotes, or remove the cell";
+        Some((place, Problem::new(cause, cure)))
+    }
+}
+
+/// The rows that are not empty.
+fn rows(text: &str, separator: u8, start: Place) -> impl Iterator<Item = Row<'_>> {
+    let mut reader = ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator)
+        .from_reader(text.as_bytes());
+    let next = move || {
+        let mut cells = StringRecord::new();
+        let from = reader.position().byte() as usize;
+        // Reading valid UTF-8 from memory, with any number of cells, cannot fail.
+        reader.read_record(&mut cells).ok().filter(|found| *found)?;
+        let to = reader.position().byte() as usize;
+        let raw = text.get(from..to).unwrap_or_default().trim_start_matches(['\r', '\n']);
+        Some(Row { cells, raw, place: start.plus(to - raw.len()) })
+    };
+    std::iter::from_fn(next).filter(|row| row.texts().any(|cell| !cell.is_empty()))
+}
