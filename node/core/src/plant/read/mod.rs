@@ -45,8 +45,9 @@ pub fn plant(text_bytes: usize, read_file: &ReadFile, errors: &mut Collector) ->
     let tables = reader.tables(&root, "source", &schema::SOURCE);
     let (sources, complete): (Vec<_>, Vec<_>) =
         tables.iter().enumerate().map(|(s, table)| reader.source(s, table)).unzip();
-    let mut index =
-        TagIndex::new(&sources, &complete, reader.errors.count() > 0 && sources.is_empty());
+    let sources_unread = (sources.is_empty() && reader.errors.count() > 0)
+        || tables.iter().any(|table| table.get("name").is_none());
+    let mut index = TagIndex::new(&sources, &complete, sources_unread);
     let tables = reader.tables(&root, "publisher", &schema::PUBLISHER);
     let publishers = tables
         .iter()

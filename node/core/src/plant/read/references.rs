@@ -12,7 +12,7 @@ const SUGGESTIONS_MAX: usize = 10;
 
 pub struct TagIndex<'p> {
     sources: BTreeMap<&'p str, SourceTags<'p>>,
-    /// No source could be read, so an unknown one is no news.
+    /// Some source's name could not be read, so an unknown one is no news.
     sources_unread: bool,
     suggestions_left: usize,
     fields_left: usize,
