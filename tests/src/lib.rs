@@ -1,1 +1,27 @@
+//! Runs real `plantmesh` processes and outside peers, for tests and benchmarks.
+//!
+//! Whatever goes wrong panics. The logs of a failure are printed, and its directory is kept.
 
+mod cluster;
+mod line;
+mod machine;
+mod node;
+mod plc;
+mod port;
+mod process;
+mod scratch;
+pub mod stream;
+mod subscriber;
+mod wait;
+
+pub use cluster::Cluster;
+pub use line::{GROUP_ID, INTERVAL, KEEP_ALIVE, Line, PUBLISHER_ID, WRITER_IDS};
+pub use machine::Machine;
+pub use node::Node;
+pub use plc::Plc;
+pub use port::Port;
+pub use process::{Output, Process};
+pub use rustix::process::Signal;
+pub use scratch::{Scratch, repository};
+pub use subscriber::{DataSet, Field, Message, Subscriber};
+pub use wait::{wait_for, wait_until};

@@ -1,0 +1,80 @@
+"""Decodes UADP datagrams with asyncua, and prints one line of JSON for each.
+
+The datagram `mark` is printed as "mark": whoever sent it then knows that all before it are out.
+"""
+
+import argparse
+import json
+import socket
+import struct
+from typing import Any
+
+from asyncua import ua
+from asyncua.common.utils import Buffer
+from asyncua.pubsub.uadp import UadpDataSetVariant, UadpNetworkMessage
+
+# Linux's number; Python has no name for it.
+SO_TIMESTAMPNS = 35
+TIMESPEC = struct.Struct("@ll")
+
+
+def describe_field(field: ua.Variant) -> dict[str, Any]:
+    value = field.Value.value if isinstance(field.Value, ua.StatusCode) else field.Value
+    return {"type": field.VariantType.name, "value": value}
+
+
+def describe(datagram: bytes) -> dict[str, Any]:
+    buffer = Buffer(datagram)
+    message = UadpNetworkMessage.from_binary(buffer)
+    if len(buffer) > 0:
+        raise ValueError(f"{len(buffer)} bytes are left over")
+    if not all(isinstance(data_set, UadpDataSetVariant) for data_set in message.Payload):
+        raise ValueError("not all data sets are key frames of Variants")
+    return {
+        "publisher_id": message.Header.PublisherId,
+        "publisher_id_type": type(message.Header.PublisherId).__name__,
+        "group_id": message.GroupHeader.WriterGroupId,
+        "sequence": message.GroupHeader.SequenceNo,
+        "data_sets": [
+            {
+                "writer_id": writer_id,
+                "sequence": data_set.Header.SequenceNo,
+                "fields": [describe_field(field) for field in data_set.Data],
+            }
+            for writer_id, data_set in zip(
+                message.DataSetPayloadHeader, message.Payload, strict=True
+            )
+        ],
+    }
+
+
+def listen(ip: str, port: int) -> None:
+    receiver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
+    receiver.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    receiver.bind((ip, port))
+    print(json.dumps("listening"), flush=True)
+    while True:
+        datagram, ancillary, _, sender = receiver.recvmsg(65536, socket.CMSG_SPACE(TIMESPEC.size))
+        seconds, nanoseconds = TIMESPEC.unpack(ancillary[0][2])
+        arrival = {
+            "arrival_ns": seconds * 10**9 + nanoseconds,
+            "sender": f"{sender[0]}:{sender[1]}",
+        }
+        try:
+            line = "mark" if datagram == b"mark" else {"message": arrival | describe(datagram)}
+        except Exception as error:  # asyncua has no one type for a malformed message.
+            line = {"undecodable": f"{error!r} in {datagram.hex()}"}
+        print(json.dumps(line, default=str), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ip")
+    parser.add_argument("port", type=int)
+    arguments = parser.parse_args()
+    listen(arguments.ip, arguments.port)
+
+
+if __name__ == "__main__":
+    main()
