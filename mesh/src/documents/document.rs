@@ -1,0 +1,110 @@
+//! One automerge document, and the changes that make it up.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use automerge::transaction::Transactable;
+use automerge::{ActorId, Automerge, Change, ROOT, ReadDoc, ScalarValueRef, ValueRef};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{DocumentError, Entries};
+
+const BYTES_MAX: usize = 64 << 20;
+const CHANGES_MAX: usize = 10_000;
+
+/// Who made a change. Each run of a node is a new author, since it may have lost changes that its
+/// peers still hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Author(#[serde(with = "postcard::fixint::le")] pub u64);
+
+impl Author {
+    fn actor(self) -> ActorId {
+        ActorId::from(self.0.to_be_bytes())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Document {
+    merged: Automerge,
+    /// Each author's changes, from the first and without a gap.
+    pub changes: BTreeMap<Author, Vec<Bytes>>,
+    bytes: usize,
+    entries: Option<Arc<Entries>>,
+}
+
+impl Document {
+    pub fn count_by(&self, author: Author) -> usize {
+        self.changes.get(&author).map_or(0, Vec::len)
+    }
+
+    /// The change to pass on, or `None` if the document says all this already.
+    pub fn put(
+        &mut self,
+        author: Author,
+        entries: Entries,
+    ) -> Result<Option<Bytes>, DocumentError> {
+        self.check_room(entries.iter().map(|(key, value)| key.len() + value.len()).sum())?;
+        self.merged.set_actor(author.actor());
+        let mut transaction = self.merged.transaction();
+        for (key, value) in entries {
+            transaction.put(ROOT, key, value.to_vec()).map_err(|_| DocumentError::Malformed)?;
+        }
+        let change = transaction.commit().0.and_then(|hash| self.merged.get_change_by_hash(&hash));
+        let change = change.map(|change| Bytes::copy_from_slice(change.raw_bytes()));
+        change.iter().for_each(|change| self.record(author, change.clone()));
+        Ok(change)
+    }
+
+    /// Merges the author's next change.
+    pub fn merge(&mut self, author: Author, change: Bytes) -> Result<(), DocumentError> {
+        self.check_room(change.len())?;
+        let next = self.count_by(author) as u64 + 1;
+        let parsed = parse(&change).filter(|c| *c.actor_id() == author.actor() && c.seq() == next);
+        let parsed = parsed.ok_or(DocumentError::Malformed)?;
+        if contained(|| self.merged.apply_changes([parsed]).ok()).is_none() {
+            // It may have been half applied.
+            self.merged = Automerge::new();
+            let known_good = self.changes.values().flatten().filter_map(|change| parse(change));
+            contained(|| self.merged.apply_changes(known_good).ok());
+            return Err(DocumentError::Malformed);
+        }
+        self.record(author, change);
+        Ok(())
+    }
+
+    pub fn entries(&mut self) -> Arc<Entries> {
+        let read = || {
+            let entries = self.merged.map_range(ROOT, ..).filter_map(|item| match item.value {
+                ValueRef::Scalar(ScalarValueRef::Bytes(value)) => {
+                    Some((item.key.into_owned(), Bytes::from(value.into_owned())))
+                }
+                _ => None,
+            });
+            Some(entries.collect())
+        };
+        self.entries.get_or_insert_with(|| Arc::new(contained(read).unwrap_or_default())).clone()
+    }
+
+    fn check_room(&self, bytes: usize) -> Result<(), DocumentError> {
+        let changes: usize = self.changes.values().map(Vec::len).sum();
+        let fits = self.bytes + bytes <= BYTES_MAX && changes < CHANGES_MAX;
+        fits.then_some(()).ok_or(DocumentError::TooLarge)
+    }
+
+    fn record(&mut self, author: Author, change: Bytes) {
+        self.bytes += change.len();
+        self.changes.entry(author).or_default().push(change);
+        self.entries = None;
+    }
+}
+
+fn parse(change: &[u8]) -> Option<Change> {
+    contained(|| Change::try_from(change).ok())
+}
+
+/// Damaged bytes can panic automerge, and replication would carry that panic to every node.
+fn contained<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok().flatten()
+}

@@ -1,0 +1,182 @@
+//! Every document that a node holds: retention, digests, and what a peer lacks. No I/O.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::document::{Author, Document};
+use super::{DocumentError, Entries, Serial, Shelf};
+use crate::wire;
+
+const SHELVES_MAX: usize = 2048;
+/// A pull is answered with about this much at most; the next pull brings more.
+const BATCH_BYTES: usize = 4 << 20;
+pub(super) const RECORD_PREFIX: &str = "document/";
+
+/// Where a change belongs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Place {
+    shelf: Shelf,
+    serial: Serial,
+    author: Author,
+    /// How many changes the author made to the document before this one.
+    index: usize,
+}
+
+impl Place {
+    fn record_key(&self) -> String {
+        let Place { shelf, serial: Serial(major, minor), author: Author(author), index } = self;
+        format!("{RECORD_PREFIX}{}/{major:x}.{minor:x}/{author:x}/{index:08x}", shelf.name)
+    }
+
+    fn fingerprint(&self) -> u64 {
+        let digest = Sha256::digest(wire::encode(self));
+        u64::from_le_bytes(std::array::from_fn(|index| digest[index]))
+    }
+}
+
+pub(crate) type Batch = Vec<(Place, Bytes)>;
+
+/// How many changes a node holds from each author of each document.
+pub(crate) type Summary = BTreeMap<Shelf, BTreeMap<Serial, BTreeMap<Author, usize>>>;
+
+/// What became of a change from a peer.
+#[derive(PartialEq, Eq)]
+pub(super) enum Merged {
+    New,
+    Known,
+    /// An earlier change by its author is missing.
+    Early,
+}
+
+#[derive(Default)]
+pub(super) struct Library {
+    shelves: BTreeMap<Shelf, BTreeMap<Serial, Document>>,
+    /// Equal on two nodes when they hold the same changes.
+    pub digest: u64,
+    /// Records to write or delete, for the caller to take.
+    pub unsaved: Vec<(String, Option<Bytes>)>,
+}
+
+impl Library {
+    pub fn read(&mut self, shelf: &Shelf) -> Vec<(Serial, Arc<Entries>)> {
+        let documents = self.shelves.get_mut(shelf).into_iter().flatten();
+        documents.map(|(serial, document)| (*serial, document.entries())).collect()
+    }
+
+    pub fn put(
+        &mut self,
+        shelf: &Shelf,
+        serial: Serial,
+        author: Author,
+        entries: Entries,
+    ) -> Result<Batch, DocumentError> {
+        let (index, change) = self.edit(shelf, serial, |document| {
+            Ok((document.count_by(author), document.put(author, entries)?))
+        })?;
+        let place = Place { shelf: shelf.clone(), serial, author, index };
+        let batch: Batch = change.map(|change| (place, change)).into_iter().collect();
+        batch.iter().for_each(|change| self.added(change));
+        Ok(batch)
+    }
+
+    pub fn merge(&mut self, change: (Place, Bytes)) -> Result<Merged, DocumentError> {
+        let (Place { shelf, serial, author, index }, bytes) = &change;
+        let merged = self.edit(shelf, *serial, |document| match document.count_by(*author) {
+            count if *index < count => Ok(Merged::Known),
+            count if *index > count => Ok(Merged::Early),
+            _ => document.merge(*author, bytes.clone()).map(|()| Merged::New),
+        })?;
+        if merged == Merged::New {
+            self.added(&change);
+        }
+        Ok(merged)
+    }
+
+    pub fn summary(&self) -> Summary {
+        let counts = |document: &Document| {
+            document.changes.iter().map(|(author, changes)| (*author, changes.len())).collect()
+        };
+        let shelves = self.shelves.iter().map(|(shelf, documents)| {
+            (shelf.clone(), documents.iter().map(|(serial, doc)| (*serial, counts(doc))).collect())
+        });
+        shelves.collect()
+    }
+
+    /// The changes that a peer lacks and would keep, newest documents first.
+    pub fn missing_from(&self, peer: &Summary) -> Batch {
+        let (mut batch, mut bytes) = (Batch::new(), 0);
+        for (shelf, documents) in &self.shelves {
+            let theirs = peer.get(shelf);
+            let wanted = |serial: &Serial| theirs.is_none_or(|t| !is_retired(shelf, t, *serial));
+            for (serial, document) in documents.iter().rev().filter(|(serial, _)| wanted(serial)) {
+                let counts = theirs.and_then(|theirs| theirs.get(serial));
+                let known = |author| counts.and_then(|c| c.get(&author)).copied().unwrap_or(0);
+                for (place, change) in changes_after(shelf, *serial, document, known) {
+                    if bytes >= BATCH_BYTES {
+                        return batch;
+                    }
+                    bytes += change.len();
+                    batch.push((place, change.clone()));
+                }
+            }
+        }
+        batch
+    }
+
+    fn edit<T>(
+        &mut self,
+        shelf: &Shelf,
+        serial: Serial,
+        edit: impl FnOnce(&mut Document) -> Result<T, DocumentError>,
+    ) -> Result<T, DocumentError> {
+        if !self.shelves.contains_key(shelf) && self.shelves.len() >= SHELVES_MAX {
+            return Err(DocumentError::TooLarge);
+        }
+        let documents = self.shelves.entry(shelf.clone()).or_default();
+        if is_retired(shelf, documents, serial) {
+            return Err(DocumentError::Retired);
+        }
+        let document = documents.entry(serial).or_default();
+        let result = edit(document);
+        if document.changes.is_empty() {
+            documents.remove(&serial);
+        }
+        if documents.len() > usize::from(shelf.keep)
+            && let Some((serial, retired)) = documents.pop_first()
+        {
+            for (place, _) in changes_after(shelf, serial, &retired, |_| 0) {
+                self.digest ^= place.fingerprint();
+                self.unsaved.extend(shelf.durable.then(|| (place.record_key(), None)));
+            }
+        }
+        result
+    }
+
+    fn added(&mut self, change: &(Place, Bytes)) {
+        self.digest ^= change.0.fingerprint();
+        if change.0.shelf.durable {
+            self.unsaved.push((change.0.record_key(), Some(wire::encode(change))));
+        }
+    }
+}
+
+fn is_retired<T>(shelf: &Shelf, documents: &BTreeMap<Serial, T>, serial: Serial) -> bool {
+    documents.len() >= usize::from(shelf.keep)
+        && documents.first_key_value().is_none_or(|(oldest, _)| serial < *oldest)
+}
+
+fn changes_after<'a>(
+    shelf: &'a Shelf,
+    serial: Serial,
+    document: &'a Document,
+    known: impl Fn(Author) -> usize,
+) -> impl Iterator<Item = (Place, &'a Bytes)> {
+    document.changes.iter().flat_map(move |(&author, changes)| {
+        let unknown = changes.iter().enumerate().skip(known(author));
+        unknown.map(move |(index, c)| (Place { shelf: shelf.clone(), serial, author, index }, c))
+    })
+}

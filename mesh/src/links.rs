@@ -1,0 +1,128 @@
+//! Messages, and requests with responses, to members by id.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+use crate::host::{Delivery, Host, Lane, Network};
+use crate::wire::{self, Message, Request, Response};
+use crate::{NodeId, Roster};
+
+/// Past this many unanswered requests a new one is dropped, and its sender repeats it.
+const SERVING_MAX: usize = 4096;
+
+pub(crate) struct Links {
+    pub me: NodeId,
+    pub host: Host,
+    pub roster: watch::Receiver<Arc<Roster>>,
+    network: Arc<dyn Network>,
+    calls: Mutex<Calls>,
+    serving: Mutex<BTreeSet<(NodeId, u64)>>,
+}
+
+struct Calls {
+    next_id: u64,
+    waiting: BTreeMap<(NodeId, u64), oneshot::Sender<Response>>,
+}
+
+impl Links {
+    pub fn new(
+        me: NodeId,
+        host: Host,
+        roster: watch::Receiver<Arc<Roster>>,
+        network: Arc<dyn Network>,
+    ) -> Links {
+        // A random start keeps a response meant for this node's previous run from matching.
+        let calls = Mutex::new(Calls { next_id: host.random(), waiting: BTreeMap::new() });
+        Links { me, host, roster, network, calls, serving: Mutex::default() }
+    }
+
+    pub fn send(&self, to: NodeId, delivery: Delivery, message: &Message) {
+        self.send_encoded(to, delivery, wire::encode(message));
+    }
+
+    pub fn broadcast(&self, delivery: Delivery, message: &Message) {
+        let message = wire::encode(message);
+        for member in self.roster.borrow().members().filter(|member| member.id() != self.me) {
+            self.network.send(member, delivery, message.clone());
+        }
+    }
+
+    fn send_encoded(&self, to: NodeId, delivery: Delivery, message: Bytes) {
+        if let Some(member) = self.roster.borrow().get(to) {
+            self.network.send(member, delivery, message);
+        }
+    }
+
+    /// Sends the request every `resend` until it is answered, so it must be safe to serve twice.
+    /// The caller sets the time limit, by dropping the future.
+    pub async fn call(
+        &self,
+        to: NodeId,
+        delivery: Delivery,
+        resend: Duration,
+        body: Request,
+    ) -> Option<Response> {
+        let (sender, mut response) = oneshot::channel();
+        let call = {
+            let mut calls = self.calls.lock();
+            calls.next_id = calls.next_id.wrapping_add(1);
+            let key = (to, calls.next_id);
+            calls.waiting.insert(key, sender);
+            Call { links: self, key }
+        };
+        let message = wire::encode(&Message::Request { id: call.key.1, body });
+        // A long message gets the time it needs at a megabyte a second.
+        let resend = resend + Duration::from_micros(message.len() as u64);
+        loop {
+            self.send_encoded(to, delivery, message.clone());
+            if let Some(response) = self.host.clock.timeout(resend, &mut response).await {
+                return response.ok();
+            }
+        }
+    }
+
+    pub fn responded(&self, from: NodeId, id: u64, response: Response) {
+        if let Some(waiting) = self.calls.lock().waiting.remove(&(from, id)) {
+            let _ = waiting.send(response);
+        }
+    }
+
+    /// Answers a request with the result of `work`, unless a copy of it is being served already.
+    pub fn serve(
+        self: &Arc<Self>,
+        from: NodeId,
+        id: u64,
+        lane: Lane,
+        work: impl Future<Output = Response> + Send + 'static,
+    ) {
+        {
+            let mut serving = self.serving.lock();
+            if serving.len() >= SERVING_MAX || !serving.insert((from, id)) {
+                return;
+            }
+        }
+        let delivery = if lane == Lane::Control { Delivery::Urgent } else { Delivery::Bulk };
+        let links = self.clone();
+        self.host.spawn(lane, async move {
+            let body = work.await;
+            links.serving.lock().remove(&(from, id));
+            links.send(from, delivery, &Message::Response { id, body });
+        });
+    }
+}
+
+struct Call<'a> {
+    links: &'a Links,
+    key: (NodeId, u64),
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.links.calls.lock().waiting.remove(&self.key);
+    }
+}

@@ -1,0 +1,239 @@
+//! chitchat over the mesh's own network: who is alive, and two small digests from each.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use chitchat::transport::{Socket, Transport};
+use chitchat::{
+    ChitchatConfig, ChitchatHandle, ChitchatId, ChitchatMessage, Deserializable,
+    FailureDetectorConfig, NodeState, Serializable,
+};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+
+use crate::host::{Delivery, Lane};
+use crate::links::Links;
+use crate::wire::Message;
+use crate::{NodeId, Timing};
+
+/// When the inbox is full a message is dropped; the next round repeats what it said.
+const INBOX_MAX: usize = 256;
+/// Gossip needs a few rounds to hear everyone, so a node that has just started judges nobody.
+const SETTLING_ROUNDS: u32 = 8;
+const FIRST_CONTACTS_MAX: usize = 4;
+const ROSTER_KEY: &str = "roster";
+const DOCUMENTS_KEY: &str = "documents";
+
+/// The nodes that gossip hears now, this one included.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Peers {
+    pub(crate) alive: BTreeMap<NodeId, Peer>,
+    settled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Peer {
+    pub boot: u64,
+    /// The version of the roster on its disk.
+    pub roster: u64,
+    pub documents: u64,
+}
+
+impl Peers {
+    /// The node's boot counter, if it is alive.
+    pub fn boot(&self, node: NodeId) -> Option<u64> {
+        self.alive.get(&node).map(|peer| peer.boot)
+    }
+
+    /// Whether the node has been silent for long enough to go on without it.
+    pub fn is_dead(&self, node: NodeId) -> bool {
+        self.settled && !self.alive.contains_key(&node)
+    }
+}
+
+pub(crate) struct Gossip {
+    inbox: mpsc::Sender<(NodeId, Bytes)>,
+    pub peers: watch::Receiver<Arc<Peers>>,
+}
+
+/// What this node tells the others.
+pub(crate) struct Digests {
+    pub roster: watch::Receiver<u64>,
+    pub documents: watch::Receiver<u64>,
+}
+
+impl Gossip {
+    pub fn start(
+        links: Arc<Links>,
+        timing: Timing,
+        boot: u64,
+        digests: Digests,
+        publisher: watch::Sender<Arc<Peers>>,
+    ) -> Gossip {
+        let (inbox, arrivals) = mpsc::channel(INBOX_MAX);
+        let peers = publisher.subscribe();
+        let host = links.host.clone();
+        host.clone().spawn(Lane::Background, async move {
+            if let Err(error) = run(links, timing, boot, digests, arrivals, publisher).await {
+                host.fail(format!("gossip stopped: {error}"));
+            }
+        });
+        Gossip { inbox, peers }
+    }
+
+    pub fn receive(&self, from: NodeId, message: Bytes) {
+        let _ = self.inbox.try_send((from, message));
+    }
+}
+
+async fn run(
+    links: Arc<Links>,
+    timing: Timing,
+    boot: u64,
+    mut digests: Digests,
+    arrivals: mpsc::Receiver<(NodeId, Bytes)>,
+    publisher: watch::Sender<Arc<Peers>>,
+) -> anyhow::Result<()> {
+    let chitchat = spawn_chitchat(&links, timing, boot, arrivals).await?;
+    let mut live = chitchat.with_chitchat(|chitchat| chitchat.live_nodes_watcher()).await;
+    let mut settling = links.host.clock.sleep(timing.gossip() * SETTLING_ROUNDS);
+    let mut settled = false;
+    let mut stopped = std::pin::pin!(chitchat.termination_watcher());
+    digests.roster.mark_changed();
+    digests.documents.mark_changed();
+    loop {
+        let (key, digest) = tokio::select! {
+            biased;
+            changed = digests.roster.changed() => (ROSTER_KEY, changed.map(|()| &digests.roster)?),
+            changed = digests.documents.changed() => {
+                (DOCUMENTS_KEY, changed.map(|()| &digests.documents)?)
+            }
+            changed = live.changed() => {
+                changed?;
+                publish(&links, &publisher, &live.borrow(), settled);
+                continue;
+            }
+            () = &mut settling, if !settled => {
+                settled = true;
+                publish(&links, &publisher, &live.borrow(), settled);
+                continue;
+            }
+            result = &mut stopped => return result,
+        };
+        let value = *digest.borrow();
+        chitchat.with_chitchat(|chitchat| chitchat.self_node_state().set(key, value)).await;
+    }
+}
+
+async fn spawn_chitchat(
+    links: &Arc<Links>,
+    timing: Timing,
+    boot: u64,
+    arrivals: mpsc::Receiver<(NodeId, Bytes)>,
+) -> anyhow::Result<ChitchatHandle> {
+    let roster = links.roster.borrow().clone();
+    let others = roster.members().filter(|member| member.id() != links.me);
+    let seeds: Vec<SocketAddr> = others.map(|member| address_of(member.id())).collect();
+    let round = timing.gossip();
+    let config = ChitchatConfig {
+        chitchat_id: ChitchatId {
+            node_id: roster.name(links.me).into(),
+            generation_id: boot,
+            gossip_advertise_addr: address_of(links.me),
+        },
+        // The transport has already checked which mesh a peer belongs to.
+        cluster_id: String::new(),
+        gossip_interval: round,
+        listen_addr: address_of(links.me),
+        seed_nodes: seeds.iter().map(SocketAddr::to_string).collect(),
+        failure_detector_config: FailureDetectorConfig {
+            phi_threshold: 8.0,
+            sampling_window_size: 100,
+            max_interval: round * 10,
+            initial_interval: round,
+            dead_node_grace_period: round * 100,
+        },
+        marked_for_deletion_grace_period: round * 100,
+        catchup_callback: None,
+        extra_liveness_predicate: None,
+    };
+    let socket = OverLinks { links: links.clone(), arrivals };
+    let handle =
+        chitchat::spawn_chitchat(config, Vec::new(), &OneSocket(Mutex::new(Some(socket)))).await?;
+    for seed in seeds.into_iter().take(FIRST_CONTACTS_MAX) {
+        handle.gossip(seed)?;
+    }
+    Ok(handle)
+}
+
+fn publish(
+    links: &Links,
+    publisher: &watch::Sender<Arc<Peers>>,
+    live: &BTreeMap<ChitchatId, NodeState>,
+    settled: bool,
+) {
+    // A node's runs are in the order of their boot counters, so the newest is inserted last.
+    let alive = live.iter().filter_map(|(id, state)| {
+        let number = |key| state.get(key).and_then(|text| text.parse().ok()).unwrap_or(0);
+        let (roster, documents) = (number(ROSTER_KEY), number(DOCUMENTS_KEY));
+        let node = node_at(id.gossip_advertise_addr)?;
+        Some((node, Peer { boot: id.generation_id, roster, documents }))
+    });
+    let now = Arc::new(Peers { alive: alive.collect(), settled });
+    let before = publisher.send_replace(now.clone());
+    for member in links.roster.borrow().members().filter(|member| member.id() != links.me) {
+        match (before.boot(member.id()), now.boot(member.id())) {
+            (None, Some(_)) => tracing::info!(node = %member.profile.name, "a node is alive"),
+            (Some(_), None) => tracing::warn!(node = %member.profile.name, "a node went silent"),
+            _ => {}
+        }
+    }
+}
+
+/// chitchat names peers by address. It gets one made from the id, so that real ones can change.
+fn address_of(node: NodeId) -> SocketAddr {
+    SocketAddr::new(Ipv6Addr::from_bits(0x0100 << 112 | u128::from(node.0)).into(), 1)
+}
+
+fn node_at(address: SocketAddr) -> Option<NodeId> {
+    let IpAddr::V6(ip) = address.ip() else { return None };
+    Some(NodeId(ip.to_bits() as u64))
+}
+
+struct OneSocket(Mutex<Option<OverLinks>>);
+
+#[async_trait]
+impl Transport for OneSocket {
+    async fn open(&self, _: SocketAddr) -> anyhow::Result<Box<dyn Socket>> {
+        Ok(Box::new(self.0.lock().take().ok_or_else(|| anyhow::anyhow!("opened twice"))?))
+    }
+}
+
+struct OverLinks {
+    links: Arc<Links>,
+    arrivals: mpsc::Receiver<(NodeId, Bytes)>,
+}
+
+#[async_trait]
+impl Socket for OverLinks {
+    async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
+        if let Some(to) = node_at(to) {
+            let message = Message::Gossip(message.serialize_to_vec().into());
+            self.links.send(to, Delivery::Bulk, &message);
+        }
+        Ok(())
+    }
+
+    async fn recv(&mut self) -> anyhow::Result<(SocketAddr, ChitchatMessage)> {
+        while let Some((from, bytes)) = self.arrivals.recv().await {
+            match ChitchatMessage::deserialize(&mut bytes.as_ref()) {
+                Ok(message) => return Ok((address_of(from), message)),
+                Err(error) => tracing::debug!(%from, %error, "dropped malformed gossip"),
+            }
+        }
+        anyhow::bail!("the node has stopped")
+    }
+}

@@ -1,0 +1,98 @@
+//! Gets a proposal or a read to whichever node leads.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::peer::Peer;
+use super::state::{Command, Proposal, Reply};
+use super::{Quorum, QuorumRequest, QuorumResponse, Shared};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum QuorumError {
+    #[error("the mesh has no quorum; start or reconnect a majority of its voters")]
+    Unavailable,
+    #[error(
+        "the quorum did not answer in time, so the write may or may not take effect; \
+         start or reconnect a majority of the voters, and read the key to find out"
+    )]
+    Unknown,
+    #[error("the {what} has {bytes} bytes, and the limit is {limit}")]
+    TooLarge { what: &'static str, bytes: usize, limit: usize },
+}
+
+/// The serial numbers of this node's proposals that someone is waiting for.
+#[derive(Default)]
+pub(super) struct Awaited {
+    last_serial: u64,
+    serials: BTreeSet<u64>,
+}
+
+struct Awaiting<'a>(&'a Shared, u64);
+
+impl Drop for Awaiting<'_> {
+    fn drop(&mut self) {
+        self.0.awaited.lock().serials.remove(&self.1);
+    }
+}
+
+impl Quorum {
+    /// Commits the command exactly once, and waits until this node has applied it.
+    pub async fn commit(&self, command: Command, patience: Duration) -> Result<Reply, QuorumError> {
+        let shared = &*self.0;
+        let (serial, oldest_awaited) = {
+            let Awaited { last_serial, serials } = &mut *shared.awaited.lock();
+            *last_serial += 1;
+            serials.insert(*last_serial);
+            (*last_serial, serials.first().copied().unwrap_or(*last_serial))
+        };
+        let _awaiting = Awaiting(shared, serial);
+        let (node, boot) = (shared.links.me, shared.boot);
+        let proposal = Proposal { node, boot, serial, oldest_awaited, command };
+        let committed = self.through_leader(QuorumRequest::Propose(proposal));
+        shared.links.host.clock.timeout(patience, committed).await.ok_or(QuorumError::Unknown)
+    }
+
+    /// Waits until this node has applied everything that was committed before the call.
+    pub async fn catch_up(&self, patience: Duration) -> Result<(), QuorumError> {
+        let caught_up = self.through_leader(QuorumRequest::Read);
+        let reply = self.0.links.host.clock.timeout(patience, caught_up).await;
+        reply.map(drop).ok_or(QuorumError::Unavailable)
+    }
+
+    /// Never gives up.
+    async fn through_leader(&self, request: QuorumRequest) -> Reply {
+        let Shared { links, timing, leader, applied, .. } = &*self.0;
+        let mut leader = leader.subscribe();
+        let pause_min = timing.ttl() / 100;
+        let mut pause = pause_min;
+        loop {
+            let current = *leader.borrow_and_update();
+            let attempt = async {
+                let response = match current {
+                    None => std::future::pending().await,
+                    Some(id) if id == links.me => Some(self.serve(request.clone()).await),
+                    Some(id) => {
+                        let peer = Peer { links: links.clone(), timing: *timing, id };
+                        peer.call(request.clone(), Duration::MAX).await
+                    }
+                };
+                if let Some(QuorumResponse::Committed { entries, reply }) = response {
+                    return Some((entries, reply));
+                }
+                links.host.clock.sleep(pause).await;
+                None
+            };
+            tokio::select! {
+                biased;
+                committed = attempt => match committed {
+                    Some((entries, reply)) => {
+                        let _ = applied.count.subscribe().wait_for(|count| *count >= entries).await;
+                        return reply;
+                    }
+                    None => pause = (pause * 2).min(timing.ttl() / 2),
+                },
+                _ = leader.changed() => pause = pause_min,
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Prompts an election as soon as one could be won, and gives it as long as the disks need.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+
+use super::Shared;
+use crate::host::Mono;
+
+const PATIENCE_MAX: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Contact {
+    last: Option<Mono>,
+    /// The leader's requests that wait for this node's disk. It sends no more until they end.
+    unanswered: usize,
+}
+
+/// Held while a request from the leader is being served.
+pub(super) struct Hearing<'a>(&'a Shared);
+
+impl Hearing<'_> {
+    pub fn begin(shared: &Shared) -> Hearing<'_> {
+        shared.contact.lock().unanswered += 1;
+        Hearing(shared)
+    }
+}
+
+impl Drop for Hearing<'_> {
+    fn drop(&mut self) {
+        let mut contact = self.0.contact.lock();
+        contact.unanswered -= 1;
+        contact.last = Some(self.0.links.host.clock.now());
+    }
+}
+
+pub(super) async fn prompt_when_leaderless(shared: Arc<Shared>) {
+    let (host, ttl) = (&shared.links.host, shared.timing.ttl());
+    let (first_pause, first_patience) = (ttl / 20, ttl / 2);
+    let (mut pause, mut patience) = (first_pause, first_patience);
+    let mut last_vote = None;
+    loop {
+        let wait = time_until_prompt(&shared);
+        if !wait.is_zero() {
+            (pause, patience, last_vote) = (first_pause, first_patience, None);
+            host.clock.sleep(wait).await;
+            continue;
+        }
+        // This waits while Raft is saving a vote, so that prompts do not pile up behind the disk.
+        let Ok(vote) = shared.raft.with_raft_state(|state| *state.vote_ref()).await else { return };
+        let is_new = last_vote.replace(vote).map_or(!vote.is_committed(), |last| last != vote);
+        if is_new {
+            // An election is under way. Another would cancel it, and cost every voter a sync.
+            let mut leader = shared.leader.subscribe();
+            host.clock.timeout(host.jittered(patience), leader.changed()).await;
+            patience = (patience * 2).min(PATIENCE_MAX);
+        } else if time_until_prompt(&shared).is_zero() {
+            // The pre-vote changes nothing unless a majority has lost the leader too.
+            let _ = shared.raft.trigger().elect(true).await;
+            host.clock.sleep(host.jittered(pause)).await;
+            pause = (pause * 5 / 4).min(ttl / 2);
+        }
+    }
+}
+
+fn time_until_prompt(shared: &Shared) -> Duration {
+    let (me, lease) = (shared.links.me, shared.timing.leader_lease());
+    let metrics = shared.raft.server_metrics();
+    let metrics = metrics.borrow_watched();
+    let leader = metrics.current_leader;
+    let voters = metrics.membership_config.membership().voter_ids();
+    let rank = voters.filter(|voter| Some(*voter) != leader).position(|voter| voter == me);
+    let contact = shared.contact.lock();
+    match (rank, contact.last) {
+        (None, _) => lease,
+        _ if contact.unanswered > 0 => lease,
+        (Some(_), None) => Duration::ZERO,
+        // Survivors take turns, so that the first is rarely disturbed. All must try, because the
+        // first may have the shorter log.
+        (Some(rank), Some(last)) => {
+            let turn = lease / 50 + lease / 12 * rank as u32;
+            (last + lease + turn) - shared.links.host.clock.now()
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The strong store: openraft over the node's storage and links.
+
+mod client;
+mod election;
+mod keys;
+mod log;
+mod machine;
+mod peer;
+mod server;
+mod state;
+mod steward;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use client::QuorumError;
+pub use keys::{StrongKeys, Swap};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Config, SnapshotPolicy};
+use parking_lot::Mutex;
+pub(crate) use server::{QuorumRequest, QuorumResponse};
+pub(crate) use state::{Command, Reply};
+use tokio::sync::watch;
+
+use crate::host::Lane;
+use crate::lease::LeaseTable;
+use crate::links::Links;
+use crate::{NodeId, Peers, Roster, StartError, Storage, Timing};
+
+openraft::declare_raft_types!(
+    pub(crate) Types: D = state::Proposal, R = Reply, NodeId = NodeId, Node = ()
+);
+
+type Raft = openraft::Raft<Types, machine::Machine>;
+
+/// With the tail that is kept, this bounds the log in memory, on disk and at start-up.
+const SNAPSHOT_EVERY_ENTRIES: u64 = 1000;
+const ENTRIES_KEPT_BEHIND_SNAPSHOT: u64 = 200;
+
+/// Who this node believes leads and votes. It says nothing of whether they are reachable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QuorumView {
+    pub leader: Option<NodeId>,
+    pub voters: BTreeSet<NodeId>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Quorum(Arc<Shared>);
+
+pub(crate) struct Shared {
+    raft: Raft,
+    links: Arc<Links>,
+    storage: Storage,
+    timing: Timing,
+    boot: u64,
+    applied: Arc<machine::Applied>,
+    leader: watch::Sender<Option<NodeId>>,
+    contact: Mutex<election::Contact>,
+    awaited: Mutex<client::Awaited>,
+}
+
+impl Quorum {
+    /// Newer rosters go to `roster`.
+    pub async fn start(
+        links: Arc<Links>,
+        storage: Storage,
+        timing: Timing,
+        boot: u64,
+        roster: watch::Sender<Arc<Roster>>,
+        peers: watch::Receiver<Arc<Peers>>,
+    ) -> Result<Quorum, StartError> {
+        let host = links.host.clone();
+        let log = log::Log::load(storage.clone())?;
+        let machine = machine::Machine::load(storage.clone(), roster)?;
+        let applied = machine.applied();
+        let network = peer::Peers { links: links.clone(), timing };
+        let me = links.me;
+        // Only the founder ever holds the first version of the roster.
+        let is_founder = links.roster.borrow().version() == 1;
+        let raft = host.run_on(Lane::Control, async move {
+            let raft = Raft::new(me, Arc::new(config(timing)), network, log, machine).await?;
+            if is_founder && !raft.is_initialized().await? {
+                raft.initialize(BTreeSet::from([me])).await?;
+            }
+            anyhow::Ok(raft)
+        });
+        let raft = raft.await.unwrap_or_else(|| Err(anyhow::anyhow!("it panicked")));
+        let shared = Arc::new(Shared {
+            raft: raft.map_err(|error| StartError::Quorum(error.to_string()))?,
+            links,
+            storage,
+            timing,
+            boot,
+            applied,
+            leader: watch::Sender::new(None),
+            contact: Mutex::default(),
+            awaited: Mutex::default(),
+        });
+        host.spawn(Lane::Control, follow_leader(shared.clone()));
+        host.spawn(Lane::Control, election::prompt_when_leaderless(shared.clone()));
+        host.spawn(Lane::Control, steward::keep_membership(Quorum(shared.clone()), peers));
+        Ok(Quorum(shared))
+    }
+
+    pub fn lease_table(&self) -> watch::Receiver<Arc<LeaseTable>> {
+        self.0.applied.leases.subscribe()
+    }
+
+    /// Reads the local copy, which may be behind.
+    pub fn read<T>(&self, read: impl FnOnce(&state::State) -> T) -> T {
+        read(&self.0.applied.contents.lock().state)
+    }
+
+    pub fn view(&self) -> QuorumView {
+        let metrics = self.0.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        let voters = metrics.membership_config.membership().voter_ids().collect();
+        QuorumView { leader: metrics.current_leader, voters }
+    }
+
+    /// If this node leads, has `successor` lead instead, and waits until another node does.
+    pub async fn pass_leadership(&self, successor: NodeId) {
+        let me = self.0.links.me;
+        let mut leader = self.0.leader.subscribe();
+        if *leader.borrow() == Some(me) {
+            let _ = self.0.raft.trigger().transfer_leader(successor).await;
+            let _ = leader.wait_for(|leader| leader.is_some_and(|leader| leader != me)).await;
+        }
+    }
+}
+
+fn config(timing: Timing) -> Config {
+    let millis = |span: Duration| span.as_millis() as u64;
+    Config {
+        heartbeat_interval: millis(timing.raft_heartbeat()),
+        // The longer of these is the leader lease. They time nothing else, because openraft's own
+        // elections never end when one sync outlasts them; `election` prompts them instead.
+        election_timeout_min: millis(timing.leader_lease()) - 1,
+        election_timeout_max: millis(timing.leader_lease()),
+        enable_elect: false,
+        enable_pre_vote: Some(true),
+        // A leader that restarts must not unseat the one that replaced it.
+        enable_leader_restore: Some(false),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY_ENTRIES),
+        max_in_snapshot_log_to_keep: ENTRIES_KEPT_BEHIND_SNAPSHOT,
+        max_payload_entries: 256,
+        ..Config::default()
+    }
+}
+
+async fn follow_leader(shared: Arc<Shared>) {
+    let mut metrics = shared.raft.server_metrics();
+    loop {
+        let leader = metrics.borrow_watched().current_leader;
+        let is_new = shared.leader.send_if_modified(|old| std::mem::replace(old, leader) != leader);
+        if is_new && let Some(leader) = leader {
+            let leader = shared.links.roster.borrow().name(leader);
+            tracing::info!(%leader, "the quorum has a leader");
+        }
+        if metrics.changed().await.is_err() {
+            let state = shared.raft.metrics().borrow_watched().running_state.clone();
+            let cause = state.err().map_or_else(|| "it panicked".into(), |error| error.to_string());
+            return shared.links.host.fail(format!("the quorum stopped: {cause}"));
+        }
+    }
+}

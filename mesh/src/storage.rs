@@ -1,0 +1,250 @@
+//! A node's durable records, in one redb table.
+//!
+//! Everything is read once, at start; nothing waits for the disk in order to read. Writes reach
+//! the disk in order. A write that fails is tried again for ever, so to the rest of the node a
+//! full disk is only a very slow one, and nothing unsaved is ever acknowledged.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use redb::{Database, Durability, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, oneshot, watch};
+
+use crate::host::{Disk, Host, Lane};
+use crate::planted::Bug;
+use crate::wire;
+
+const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
+const FORMAT_KEY: &str = "format";
+const FORMAT: u32 = 1;
+const CACHE_BYTES: usize = 4 << 20;
+const RETRY: Duration = Duration::from_millis(250);
+/// Past this many unsaved records the node is [backed up](Storage::is_backed_up).
+const UNSAVED_RECORDS_MAX: usize = 10_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("the node's state file cannot be used: {0}")]
+    Disk(String),
+    #[error(
+        "the node's state has format {0}, and this version reads only format {FORMAT}; \
+         run the newer plantmesh that wrote it"
+    )]
+    NewerFormat(u32),
+    #[error("the record {0:?} in the node's state file is damaged")]
+    Damaged(String),
+}
+
+/// Values to store, or `None` to delete, by key.
+type Edits = BTreeMap<String, Option<Bytes>>;
+type OnSaved = Box<dyn FnOnce() + Send>;
+
+/// A handle on the node's state file.
+#[derive(Clone)]
+pub struct Storage(Arc<Shared>);
+
+struct Shared {
+    loaded: Mutex<BTreeMap<String, Bytes>>,
+    /// A later write to a key replaces an unsaved earlier one, which bounds this by the key count.
+    queue: Mutex<Queue>,
+    queued: Notify,
+    progress: watch::Sender<Progress>,
+}
+
+#[derive(Default)]
+struct Queue {
+    edits: Edits,
+    on_saved: Vec<OnSaved>,
+    last_ticket: u64,
+}
+
+#[derive(Default)]
+struct Progress {
+    saved_ticket: u64,
+    fault: Option<String>,
+}
+
+/// The receipt for a write. Dropping it does not cancel the write.
+pub struct Saved {
+    ticket: u64,
+    progress: watch::Receiver<Progress>,
+}
+
+impl Saved {
+    /// Completes once the write would survive a power cut, however long that takes.
+    pub async fn wait(mut self) {
+        if self.progress.wait_for(|progress| progress.saved_ticket >= self.ticket).await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    /// As [`wait`](Saved::wait), but gives up at the first error. The write may still happen.
+    pub async fn or_fault(mut self) -> Result<(), StorageError> {
+        let ticket = self.ticket;
+        let settled = |p: &Progress| p.saved_ticket >= ticket || p.fault.is_some();
+        match self.progress.wait_for(settled).await.as_deref() {
+            Ok(progress) if progress.saved_ticket >= ticket => Ok(()),
+            Ok(progress) => Err(StorageError::Disk(progress.fault.clone().unwrap_or_default())),
+            Err(_) => Err(StorageError::Disk("it was closed".into())),
+        }
+    }
+}
+
+impl Storage {
+    pub async fn open(host: &Host, disk: Arc<dyn Disk>) -> Result<Storage, StorageError> {
+        let file = File { disk, database: Arc::default() };
+        let loaded = file.with_database(read_all).await.map_err(StorageError::Disk)?;
+        let storage = Storage(Arc::new(Shared {
+            loaded: Mutex::new(loaded),
+            queue: Mutex::default(),
+            queued: Notify::new(),
+            progress: watch::Sender::default(),
+        }));
+        match storage.take::<u32>(FORMAT_KEY)? {
+            Some(FORMAT) => {}
+            Some(newer) => return Err(StorageError::NewerFormat(newer)),
+            None => drop(storage.put(FORMAT_KEY, &FORMAT)),
+        }
+        host.spawn(Lane::Control, save_for_ever(host.clone(), storage.0.clone(), file));
+        Ok(storage)
+    }
+
+    /// The record as it was when the file was opened. Each can be taken once.
+    pub fn take<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StorageError> {
+        let bytes = self.0.loaded.lock().remove(key);
+        bytes.map(|bytes| decode_record(key, &bytes)).transpose()
+    }
+
+    /// As [`take`](Storage::take), for every key with this prefix, in key order.
+    pub(crate) fn take_all<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+    ) -> Result<Vec<T>, StorageError> {
+        let mut loaded = self.0.loaded.lock();
+        let records = loaded.extract_if(.., |key, _| key.starts_with(prefix));
+        records.map(|(key, bytes)| decode_record(&key, &bytes)).collect()
+    }
+
+    pub fn put(&self, key: &str, value: &impl Serialize) -> Saved {
+        self.write([(key.to_owned(), Some(wire::encode(value)))], None)
+    }
+
+    /// Saves the edits together or not at all, and then calls `on_saved`.
+    pub(crate) fn write(
+        &self,
+        edits: impl IntoIterator<Item = (String, Option<Bytes>)>,
+        on_saved: Option<OnSaved>,
+    ) -> Saved {
+        let mut queue = self.0.queue.lock();
+        queue.edits.extend(edits);
+        queue.on_saved.extend(on_saved);
+        queue.last_ticket += 1;
+        self.0.queued.notify_one();
+        Saved { ticket: queue.last_ticket, progress: self.0.progress.subscribe() }
+    }
+
+    /// Why writes are failing, if they are.
+    pub fn fault(&self) -> Option<String> {
+        self.0.progress.borrow().fault.clone()
+    }
+
+    /// Whether so much is waiting for the disk that new work should be turned away.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.0.queue.lock().edits.len() >= UNSAVED_RECORDS_MAX
+    }
+}
+
+fn decode_record<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T, StorageError> {
+    wire::decode(bytes).map_err(|_| StorageError::Damaged(key.to_owned()))
+}
+
+async fn save_for_ever(host: Host, shared: Arc<Shared>, file: File) {
+    loop {
+        shared.queued.notified().await;
+        let (edits, on_saved, ticket) = {
+            let queue = &mut *shared.queue.lock();
+            let edits = Arc::new(std::mem::take(&mut queue.edits));
+            (edits, std::mem::take(&mut queue.on_saved), queue.last_ticket)
+        };
+        while !edits.is_empty() {
+            let edits = edits.clone();
+            let Err(fault) = file.with_database(move |db| commit(db, &edits)).await else { break };
+            if shared.progress.borrow().fault.is_none() {
+                tracing::error!(%fault, "cannot write to the disk; trying again until it works");
+            }
+            shared.progress.send_modify(|progress| progress.fault = Some(fault));
+            host.clock.sleep(RETRY).await;
+        }
+        let before = shared.progress.send_replace(Progress { saved_ticket: ticket, fault: None });
+        if before.fault.is_some() {
+            tracing::info!("the disk takes writes again");
+        }
+        on_saved.into_iter().for_each(|callback| callback());
+    }
+}
+
+struct File {
+    disk: Arc<dyn Disk>,
+    database: Arc<Mutex<Option<Database>>>,
+}
+
+impl File {
+    async fn with_database<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<T, redb::Error> + Send + 'static,
+    ) -> Result<T, String> {
+        let (sender, result) = oneshot::channel();
+        let (disk, slot) = (self.disk.clone(), self.database.clone());
+        let attempt = move || -> Result<T, redb::Error> {
+            let mut slot = slot.lock();
+            // After an error redb refuses all work until it is opened again, so it is put back
+            // only on success.
+            let database = match slot.take() {
+                Some(database) => database,
+                None => disk.open(Database::builder().set_cache_size(CACHE_BYTES))?,
+            };
+            let value = work(&database)?;
+            *slot = Some(database);
+            Ok(value)
+        };
+        self.disk.run(Box::new(move || {
+            let _ = sender.send(attempt().map_err(|error| error.to_string()));
+        }));
+        result.await.unwrap_or_else(|_| Err("the disk thread has stopped".into()))
+    }
+}
+
+fn read_all(database: &Database) -> Result<BTreeMap<String, Bytes>, redb::Error> {
+    let table = match database.begin_read()?.open_table(TABLE) {
+        Err(TableError::TableDoesNotExist(_)) => return Ok(BTreeMap::new()),
+        table => table?,
+    };
+    let mut records = BTreeMap::new();
+    for row in table.iter()? {
+        let (key, value) = row?;
+        records.insert(key.value().to_owned(), Bytes::copy_from_slice(value.value()));
+    }
+    Ok(records)
+}
+
+fn commit(database: &Database, edits: &Edits) -> Result<(), redb::Error> {
+    let mut transaction = database.begin_write()?;
+    if Bug::AcknowledgeBeforeSync.is_planted() && edits.keys().all(|key| key.starts_with("raft/")) {
+        transaction.set_durability(Durability::None)?;
+    }
+    {
+        let mut table = transaction.open_table(TABLE)?;
+        for (key, value) in edits {
+            match value {
+                Some(value) => table.insert(key.as_str(), value.as_ref())?,
+                None => table.remove(key.as_str())?,
+            };
+        }
+    }
+    Ok(transaction.commit()?)
+}

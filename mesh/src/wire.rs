@@ -1,0 +1,39 @@
+//! What members send each other, and the one encoding used on the wire and on disk.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::documents::{Batch, Summary};
+use crate::lease::SupportMessage;
+use crate::quorum::{QuorumRequest, QuorumResponse};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Message {
+    Support(SupportMessage),
+    Gossip(Bytes),
+    Changes(Batch),
+    Request { id: u64, body: Request },
+    Response { id: u64, body: Response },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Quorum(QuorumRequest),
+    /// Asks for the document changes that the summary lacks.
+    Pull(Summary),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Response {
+    Quorum(QuorumResponse),
+    Changes(Batch),
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Bytes {
+    postcard::to_extend(value, Vec::with_capacity(128)).expect("our types all serialise").into()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, postcard::Error> {
+    postcard::from_bytes(bytes)
+}
