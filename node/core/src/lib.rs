@@ -2,4 +2,6 @@
 
 pub mod diagnostic;
 pub mod plant;
+pub mod ports;
 pub mod report;
+pub mod tags;
