@@ -1,6 +1,6 @@
 //! Every document that a node holds: retention, digests, and what a peer lacks. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -57,6 +57,8 @@ pub(super) struct Library {
     shelves: BTreeMap<Shelf, BTreeMap<Serial, Document>>,
     /// Equal on two nodes when they hold the same changes.
     pub digest: u64,
+    /// The shelves that have changed, for the caller to take.
+    pub changed: BTreeSet<Shelf>,
     /// Records to write or delete, for the caller to take.
     pub unsaved: Vec<(String, Option<Bytes>)>,
 }
@@ -158,6 +160,7 @@ impl Library {
 
     fn added(&mut self, change: &(Place, Bytes)) {
         self.digest ^= change.0.fingerprint();
+        self.changed.insert(change.0.shelf.clone());
         if change.0.shelf.durable {
             self.unsaved.push((change.0.record_key(), Some(wire::encode(change))));
         }

@@ -1,5 +1,6 @@
 //! Saves, pushes and repairs the library.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ struct Service {
     author: Author,
     library: Mutex<Library>,
     digest: watch::Sender<u64>,
+    watchers: Mutex<BTreeMap<Shelf, watch::Sender<()>>>,
     inbox: mpsc::Sender<(NodeId, Batch)>,
     pulls: mpsc::Sender<NodeId>,
 }
@@ -53,7 +55,7 @@ impl Documents {
         let (pulls, wanted_pulls) = mpsc::channel(PULLS_WAITING_MAX);
         let host = links.host.clone();
         let (author, library) = (Author(host.random()), Mutex::new(library));
-        let service = Arc::new(Service { links, storage, author, library, digest, inbox, pulls });
+        let service = Arc::new(Service { links, storage, author, library, digest, watchers: Mutex::default(), inbox, pulls });
         host.spawn(Lane::Background, service.clone().merge_arrivals(arrivals));
         host.spawn(Lane::Background, service.clone().repair(timing, peers, wanted_pulls));
         Ok(Documents(service))
@@ -80,6 +82,11 @@ impl Documents {
         self.0.library.lock().read(shelf)
     }
 
+    /// Fires whenever a document on the shelf changes.
+    pub fn watch(&self, shelf: &Shelf) -> watch::Receiver<()> {
+        self.0.watchers.lock().entry(shelf.clone()).or_default().subscribe()
+    }
+
     /// Changes whenever any document does. Two nodes that hold the same changes show the same value.
     pub fn digest(&self) -> watch::Receiver<u64> {
         self.0.digest.subscribe()
@@ -98,6 +105,11 @@ impl Service {
     fn save(&self, library: &mut Library) -> Saved {
         let now = library.digest;
         self.digest.send_if_modified(|digest| std::mem::replace(digest, now) != now);
+        for shelf in std::mem::take(&mut library.changed) {
+            if let Some(watcher) = self.watchers.lock().get(&shelf) {
+                watcher.send_replace(());
+            }
+        }
         self.storage.write(library.unsaved.drain(..), None)
     }
 

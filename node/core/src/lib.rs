@@ -1,7 +1,18 @@
 //! All of a plantmesh node's decisions, and no socket, file or system clock.
 
+mod deployment;
 pub mod diagnostic;
+mod fleet;
+mod node;
 pub mod plant;
 pub mod ports;
+pub mod publishing;
 pub mod report;
+mod running;
+mod service_level;
+mod status;
 pub mod tags;
+mod warnings;
+
+pub use deployment::DeployError;
+pub use node::Node;

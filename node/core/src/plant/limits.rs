@@ -9,7 +9,7 @@ const MIB: usize = 1 << 20;
 pub const PLANT_FILE_BYTES_MAX: usize = 16 * MIB;
 /// For all tags files of a plant together.
 pub const TAGS_FILES_BYTES_MAX: usize = 32 * MIB;
-pub const ARTIFACT_BYTES_MAX: usize = 64 * MIB;
+pub const ARTIFACT_BYTES_MAX: usize = 48 * MIB;
 
 pub const TAGS_MAX: usize = 250_000;
 /// Bounds what `source/*` can expand to, over all writers.

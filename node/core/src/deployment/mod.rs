@@ -1,0 +1,51 @@
+//! Deployments, without a coordinator: any node writes one, each node acknowledges it, and any
+//! node can derive the outcome.
+
+mod deadline;
+mod record;
+mod rollout;
+
+use std::time::Duration;
+
+use plantmesh_mesh::documents::{DocumentError, Serial};
+use plantmesh_mesh::{Mesh, StorageError};
+pub(crate) use record::{Deployment, History};
+pub(crate) use rollout::{Applied, Rollout};
+
+use crate::plant::Artifact;
+use crate::report::{DeploymentReport, Outcome};
+
+const AUTHOR_CHARS_MAX: usize = 128;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeployError {
+    #[error("the deployment cannot be recorded: {0}")]
+    Document(#[from] DocumentError),
+    #[error("the deployment was sent to the other nodes, but not saved on this one: {0}")]
+    Storage(#[from] StorageError),
+}
+
+/// Records a deployment, unless the newest one is sealed with this revision.
+pub(crate) async fn begin(
+    mesh: &Mesh,
+    artifact: &Artifact,
+    author: &str,
+    deadline: Duration,
+) -> Result<DeploymentReport, DeployError> {
+    let history = History::read(mesh);
+    if let Some(newest) = history.newest()
+        && newest.header.revision == artifact.revision()
+        && newest.outcome() == Outcome::Sealed
+    {
+        return Ok(DeploymentReport { outcome: Outcome::NoChanges, ..newest.report(mesh) });
+    }
+    // Of two deployments that have not seen each other, the higher random part wins everywhere.
+    let count = history.newest().map_or(0, |newest| newest.serial.0);
+    let serial = Serial(count.saturating_add(1), mesh.host().random() >> 32);
+    let author = author.chars().filter(|c| !c.is_control()).take(AUTHOR_CHARS_MAX).collect();
+    let (deployment, saved) = Deployment::write(mesh, serial, artifact, author, deadline)?;
+    let (id, revision) = (deployment.id(), artifact.revision());
+    tracing::info!(%id, revision, author = %deployment.header.author, "a deployment began");
+    saved.or_fault().await?;
+    Ok(deployment.report(mesh))
+}

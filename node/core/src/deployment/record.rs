@@ -1,0 +1,208 @@
+//! A deployment's document, and the outcome that follows from it.
+//!
+//! Entries are only ever added, so the outcome does not depend on the order in which they arrive.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use plantmesh_mesh::documents::{DocumentError, Entries, Serial, Shelf};
+use plantmesh_mesh::{Mesh, NodeId, Saved};
+use serde::{Deserialize, Serialize};
+
+use crate::plant::Artifact;
+use crate::report::{DeploymentReport, Outcome, Progress};
+use crate::warnings;
+
+const DEPLOYMENTS_KEPT: u8 = 20;
+const HEADER: &str = "header";
+const ARTIFACT: &str = "artifact";
+const TIMED_OUT: &str = "timed-out";
+
+pub(super) fn shelf() -> Shelf {
+    Shelf { name: "deployments".into(), keep: DEPLOYMENTS_KEPT, durable: true }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub revision: String,
+    pub author: String,
+    pub deadline: Duration,
+    pub expected: Vec<Expected>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Expected {
+    pub id: u64,
+    pub name: String,
+    pub cell: String,
+}
+
+/// What a node says of a deployment. A late word is shown, and leaves the outcome alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ack {
+    Prepared,
+    Applied,
+    AppliedLate,
+    Failed,
+    FailedLate,
+}
+
+impl Ack {
+    fn key(self, node: NodeId) -> String {
+        let word = match self {
+            Ack::Prepared => "prepared",
+            Ack::Applied => "applied",
+            Ack::AppliedLate => "applied-late",
+            Ack::Failed => "failed",
+            Ack::FailedLate => "failed-late",
+        };
+        format!("{word}/{node}")
+    }
+}
+
+pub(crate) struct Deployment {
+    pub serial: Serial,
+    pub header: Header,
+    entries: Arc<Entries>,
+    is_newest: bool,
+}
+
+/// The deployments that are kept, oldest first.
+pub(crate) struct History(pub Vec<Deployment>);
+
+impl History {
+    pub fn read(mesh: &Mesh) -> History {
+        let documents = mesh.documents().read(&shelf()).into_iter();
+        // An acknowledgement can arrive before the deployment that it answers.
+        let whole = documents.filter_map(|(serial, entries)| {
+            let header = serde_json::from_slice(entries.get(HEADER)?).ok()?;
+            Some(Deployment { serial, header, entries, is_newest: false })
+        });
+        let mut deployments: Vec<Deployment> = whole.collect();
+        deployments.last_mut().into_iter().for_each(|newest| newest.is_newest = true);
+        History(deployments)
+    }
+
+    pub fn newest(&self) -> Option<&Deployment> {
+        self.0.last()
+    }
+
+    /// The one that every node should run: the newest that none has refused.
+    pub fn target(&self) -> Option<&Deployment> {
+        self.0.iter().rev().find(|deployment| deployment.outcome() != Outcome::PartiallyFailed)
+    }
+}
+
+impl Deployment {
+    pub fn write(
+        mesh: &Mesh,
+        serial: Serial,
+        artifact: &Artifact,
+        author: String,
+        deadline: Duration,
+    ) -> Result<(Deployment, Saved), DocumentError> {
+        let roster = mesh.roster().borrow().clone();
+        let expected = roster.members().map(|member| Expected {
+            id: member.id().0,
+            name: member.profile.name.clone(),
+            cell: member.profile.cell.clone(),
+        });
+        let revision = artifact.revision().to_owned();
+        let header = Header { revision, author, deadline, expected: expected.collect() };
+        let text = serde_json::to_vec(&header).expect("a header has no map and no float");
+        let entries =
+            Entries::from([(HEADER.into(), text.into()), (ARTIFACT.into(), artifact.bytes().clone())]);
+        let saved = mesh.documents().put(&shelf(), serial, entries.clone())?;
+        Ok((Deployment { serial, header, entries: Arc::new(entries), is_newest: true }, saved))
+    }
+
+    pub fn id(&self) -> String {
+        format!("{}-{:08x}", self.serial.0, self.serial.1)
+    }
+
+    pub fn artifact(&self) -> Result<Artifact, String> {
+        let bytes = self.entries.get(ARTIFACT).cloned().unwrap_or_default();
+        let artifact = Artifact::from_bytes(bytes).map_err(|error| error.to_string())?;
+        if artifact.revision() != self.header.revision {
+            return Err("the artifact does not match its revision; deploy it again".into());
+        }
+        Ok(artifact)
+    }
+
+    pub fn has(&self, node: NodeId, acks: &[Ack]) -> bool {
+        self.detail(node, acks).is_some()
+    }
+
+    fn detail(&self, node: NodeId, acks: &[Ack]) -> Option<&Bytes> {
+        acks.iter().find_map(|ack| self.entries.get(&ack.key(node)))
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        let expected = || self.header.expected.iter().map(|node| NodeId(node.id));
+        if expected().any(|node| self.has(node, &[Ack::Failed])) {
+            Outcome::PartiallyFailed
+        } else if expected().all(|node| self.has(node, &[Ack::Applied])) {
+            Outcome::Sealed
+        } else if self.entries.contains_key(TIMED_OUT) {
+            Outcome::TimedOut
+        } else if self.is_newest {
+            Outcome::Applying
+        } else {
+            Outcome::Superseded
+        }
+    }
+
+    /// Whether a word from `node` would come too late to count.
+    pub fn is_over_for(&self, node: NodeId) -> bool {
+        !self.is_newest || self.entries.contains_key(TIMED_OUT) || !self.expects(node)
+    }
+
+    pub fn expects(&self, node: NodeId) -> bool {
+        self.header.expected.iter().any(|expected| expected.id == node.0)
+    }
+
+    pub fn acknowledge(&self, mesh: &Mesh, ack: Ack, detail: &str) {
+        self.add(mesh, ack.key(mesh.me().id()), detail);
+    }
+
+    pub fn time_out(&self, mesh: &Mesh) {
+        self.add(mesh, TIMED_OUT.into(), "");
+    }
+
+    fn add(&self, mesh: &Mesh, key: String, value: &str) {
+        let entry = Entries::from([(key, Bytes::copy_from_slice(value.as_bytes()))]);
+        if let Err(error) = mesh.documents().put(&shelf(), self.serial, entry) {
+            tracing::warn!(id = %self.id(), %error, "cannot answer a deployment");
+        }
+    }
+
+    pub fn report(&self, mesh: &Mesh) -> DeploymentReport {
+        let (mut nodes, mut reasons) = (BTreeMap::new(), BTreeMap::new());
+        let mut warnings = Vec::from_iter(warnings::too_few_nodes(mesh));
+        for Expected { id, name, .. } in &self.header.expected {
+            let node = NodeId(*id);
+            let (progress, reason) = match self.detail(node, &[Ack::Failed, Ack::FailedLate]) {
+                Some(why) => (Progress::Failed, Some(String::from_utf8_lossy(why).into_owned())),
+                None if self.has(node, &[Ack::Applied]) => (Progress::Applied, None),
+                None if self.has(node, &[Ack::AppliedLate]) => {
+                    (Progress::Applied, Some("applied after the deployment had ended".into()))
+                }
+                None => (Progress::Applying, None),
+            };
+            if progress == Progress::Applying && mesh.peers().borrow().is_dead(node) {
+                warnings.push(format!(
+                    "Node {name} is not answering, and the deployment cannot be sealed without \
+                     it. The others go ahead; start {name}, and it applies the newest revision."
+                ));
+            }
+            nodes.insert(name.clone(), progress);
+            reasons.extend(reason.map(|reason| (name.clone(), reason)));
+        }
+        let Header { author, revision, .. } = &self.header;
+        let (author, revision) = (author.clone(), revision.clone());
+        let (id, outcome) = (self.id(), self.outcome());
+        DeploymentReport { id, author, revision, outcome, nodes, reasons, warnings }
+    }
+}

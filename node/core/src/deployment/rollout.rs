@@ -1,0 +1,148 @@
+//! This node's part in each deployment: prepare, wait for the cell, activate, acknowledge.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use plantmesh_mesh::documents::Serial;
+use plantmesh_mesh::host::Lane;
+use plantmesh_mesh::{Mesh, NodeId, StorageError};
+use tokio::sync::watch;
+
+use super::deadline::{self, Deadline};
+use super::record::{Ack, shelf};
+use super::{Deployment, History};
+use crate::plant::Artifact;
+use crate::running::Running;
+
+const LAST_GOOD_KEY: &str = "core/last-good";
+
+/// What a node runs, and what it should run.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Applied {
+    pub artifact: Option<Artifact>,
+    /// Whether there is a newer revision that it has not applied, or has refused.
+    pub is_behind: bool,
+}
+
+pub(crate) struct Rollout {
+    mesh: Mesh,
+    running: Arc<Running>,
+    applied: watch::Sender<Applied>,
+    active: Option<Serial>,
+    prepared: Option<(Serial, Artifact)>,
+}
+
+impl Rollout {
+    /// Runs the last good revision at once, whether or not any other node is there.
+    pub fn start(mesh: Mesh, running: Arc<Running>) -> Result<watch::Receiver<Applied>, StorageError> {
+        let applied = watch::Sender::default();
+        let receiver = applied.subscribe();
+        let mut rollout = Rollout { mesh: mesh.clone(), running, applied, active: None, prepared: None };
+        if let Some((serial, bytes)) = mesh.storage().take::<(Serial, Bytes)>(LAST_GOOD_KEY)? {
+            let damaged = |error| StorageError::Damaged(format!("{LAST_GOOD_KEY} ({error})"));
+            let artifact = Artifact::from_bytes(bytes).map_err(damaged)?;
+            tracing::info!(revision = artifact.revision(), "starting from the last good revision");
+            rollout.run(serial, artifact);
+        }
+        mesh.host().spawn(Lane::Background, deadline::keep(mesh.clone(), Deadline::load(&mesh)?));
+        mesh.host().spawn(Lane::Background, rollout.follow());
+        Ok(receiver)
+    }
+
+    async fn follow(mut self) {
+        let mut documents = self.mesh.documents().watch(&shelf());
+        let mut peers = self.mesh.peers();
+        loop {
+            let history = History::read(&self.mesh);
+            if let Some(target) = history.target() {
+                let was_prepared = self.prepared.as_ref().map(|(serial, _)| *serial);
+                self.step(target).await;
+                if self.prepared.as_ref().is_some_and(|(serial, _)| Some(*serial) != was_prepared) {
+                    continue;
+                }
+                self.applied.send_if_modified(|applied| {
+                    let revision = applied.artifact.as_ref().map(Artifact::revision);
+                    let is_behind = revision != Some(&target.header.revision);
+                    std::mem::replace(&mut applied.is_behind, is_behind) != is_behind
+                });
+            }
+            tokio::select! {
+                biased;
+                Ok(()) = documents.changed() => {}
+                Ok(()) = peers.changed(), if self.prepared.is_some() => {}
+                else => return,
+            }
+        }
+    }
+
+    /// Each step that waits ends the call, so that the next one starts from fresh documents.
+    async fn step(&mut self, target: &Deployment) {
+        let me = self.mesh.me().id();
+        self.prepared.take_if(|(serial, _)| *serial != target.serial);
+        if self.active >= Some(target.serial) || target.has(me, &[Ack::FailedLate]) {
+            if self.active == Some(target.serial) {
+                self.acknowledge(target.serial, Ok(()));
+            }
+        } else if self.prepared.is_none() {
+            self.prepare(target).await;
+        } else if self.cell_has_prepared(target)
+            && let Some((serial, artifact)) = self.prepared.take()
+        {
+            self.activate(serial, artifact).await;
+        }
+    }
+
+    async fn prepare(&mut self, target: &Deployment) {
+        let checked = async {
+            let artifact = target.artifact()?;
+            self.running.check(artifact.plant()).await.map(|()| artifact)
+        };
+        match checked.await {
+            Ok(artifact) => {
+                self.prepared = Some((target.serial, artifact));
+                target.acknowledge(&self.mesh, Ack::Prepared, "");
+            }
+            Err(reason) => self.acknowledge(target.serial, Err(reason)),
+        }
+    }
+
+    /// A dead node holds nobody up.
+    fn cell_has_prepared(&self, target: &Deployment) -> bool {
+        let (peers, own_cell) = (self.mesh.peers(), &self.mesh.me().profile.cell);
+        let cell = target.header.expected.iter().filter(|node| node.cell == *own_cell);
+        cell.map(|node| NodeId(node.id)).all(|node| {
+            target.has(node, &[Ack::Prepared, Ack::FailedLate]) || peers.borrow().is_dead(node)
+        })
+    }
+
+    async fn activate(&mut self, serial: Serial, artifact: Artifact) {
+        self.mesh.storage().put(LAST_GOOD_KEY, &(serial, artifact.bytes())).wait().await;
+        tracing::info!(revision = artifact.revision(), "applied a revision");
+        self.run(serial, artifact);
+        self.acknowledge(serial, Ok(()));
+    }
+
+    fn run(&mut self, serial: Serial, artifact: Artifact) {
+        self.running.apply(artifact.plant());
+        self.active = Some(serial);
+        self.applied.send_replace(Applied { artifact: Some(artifact), is_behind: false });
+    }
+
+    fn acknowledge(&self, serial: Serial, result: Result<(), String>) {
+        let (me, history) = (self.mesh.me().id(), History::read(&self.mesh));
+        let Some(deployment) = history.0.iter().find(|d| d.serial == serial) else { return };
+        let is_late = deployment.is_over_for(me);
+        match result {
+            Ok(()) if deployment.has(me, &[Ack::Applied, Ack::AppliedLate]) => {}
+            Ok(()) => {
+                let ack = if is_late { Ack::AppliedLate } else { Ack::Applied };
+                deployment.acknowledge(&self.mesh, ack, "");
+            }
+            Err(reason) => {
+                tracing::error!(id = %deployment.id(), %reason, "refused a deployment");
+                let ack = if is_late { Ack::FailedLate } else { Ack::Failed };
+                deployment.acknowledge(&self.mesh, ack, &reason);
+            }
+        }
+    }
+}

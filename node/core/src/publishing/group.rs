@@ -1,0 +1,212 @@
+//! The task of one writer group: stand by, publish while holding the lease, and let go.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use plantmesh_mesh::host::Mono;
+use plantmesh_mesh::lease::{Candidacy, Denied, Origin, Tenure};
+use plantmesh_mesh::{Mesh, NodeId};
+use plantmesh_pubsub::{EncodeError, GroupWriter};
+use tokio::sync::watch;
+
+use super::{Activity, Plan, Roles};
+use crate::ports::Output;
+
+/// Subscribers drop a 16-bit sequence number that jumps this far, until they have heard nothing
+/// for twice the keep-alive time.
+const JUMP_LIMIT: u64 = 16_384;
+/// Also how long a failed send stays on show, so that a flaky output cannot flood the log.
+const OUTPUT_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) enum Order {
+    Follow(Arc<Plan>),
+    Leave { successor: Option<NodeId> },
+}
+
+/// A plan that is ready to send.
+struct Stream {
+    plan: Arc<Plan>,
+    output: Arc<dyn Output>,
+    encoder: GroupWriter,
+    numbers: Vec<u64>,
+}
+
+/// One tenure, and the message that is due next.
+struct Turn {
+    tenure: Tenure,
+    due: Mono,
+    /// What the role says now, and until when it keeps saying so.
+    shown: Option<(Result<(), Fault>, Mono)>,
+}
+
+#[derive(PartialEq, thiserror::Error, Debug)]
+enum Fault {
+    #[error("it holds the lease, but {0}")]
+    Denied(#[from] Denied),
+    #[error("its message cannot be encoded: {0}")]
+    Encoding(#[from] EncodeError),
+    #[error("it cannot send: {0}")]
+    Output(String),
+}
+
+struct Group {
+    mesh: Mesh,
+    lease: String,
+    roles: Roles,
+    /// Declared before `turn`, so that a lease is no longer wanted by the time it is given up.
+    standing: Option<(Stream, Candidacy)>,
+    turn: Option<Turn>,
+}
+
+pub(crate) async fn run(mesh: Mesh, lease: String, mut orders: watch::Receiver<Order>, roles: Roles) {
+    let mut group = Group { mesh, lease, roles, standing: None, turn: None };
+    let reason = loop {
+        let order = orders.borrow_and_update().clone();
+        let plan = match order {
+            Order::Follow(plan) => plan,
+            Order::Leave { successor } => break group.leave(successor),
+        };
+        tokio::select! {
+            biased;
+            changed = orders.changed() => if changed.is_err() {
+                break "the running revision no longer has this group".to_owned();
+            },
+            () = group.follow(plan) => {}
+        }
+    };
+    group.roles.end(&group.lease, &reason);
+}
+
+impl Group {
+    /// Never completes, and may be cancelled at any wait.
+    async fn follow(&mut self, plan: Arc<Plan>) {
+        let stream = self.open(plan).await;
+        let candidacy = match self.standing.take() {
+            Some((old, candidacy)) if old.plan.claims == stream.plan.claims => candidacy,
+            old => {
+                let claims = stream.plan.claims.clone();
+                let candidacy = self.mesh.leases().request(self.lease.clone(), claims);
+                // With the new request in place, the lease comes straight back with its new claims.
+                drop((old, self.turn.take()));
+                self.set_role(Activity::Standby, "its sources have made their first attempt".into());
+                candidacy
+            }
+        };
+        self.standing = Some((stream, candidacy));
+        loop {
+            self.stand_by().await;
+            self.publish().await;
+            self.turn = None;
+            let reason = "its support lapsed, and another node revoked its lease";
+            self.set_role(Activity::Standby, reason.into());
+        }
+    }
+
+    async fn open(&mut self, plan: Arc<Plan>) -> Stream {
+        loop {
+            let problem = match (plan.outlet.open().await, plan.encoder()) {
+                (Ok(output), Ok(encoder)) => {
+                    return Stream { plan, output, encoder, numbers: Vec::new() };
+                }
+                (Err(error), _) => format!("it cannot send to {}: {error}", plan.outlet.url),
+                (_, Err(error)) => Fault::Encoding(error).to_string(),
+            };
+            (self.standing, self.turn) = (None, None);
+            self.set_role(Activity::Blocked, problem);
+            self.mesh.host().clock.sleep(OUTPUT_RETRY).await;
+        }
+    }
+
+    async fn stand_by(&mut self) {
+        let (Some((stream, candidacy)), None) = (&self.standing, &self.turn) else { return };
+        let tenure = candidacy.won().await;
+        let must_wait = tenure.skipped() >= JUMP_LIMIT;
+        // A little more than subscribers need, since their clocks may run slower.
+        let silence = if must_wait { stream.plan.keep_alive * 9 / 4 } else { Duration::ZERO };
+        self.turn = Some(Turn { tenure, due: self.mesh.host().clock.now() + silence, shown: None });
+        if must_wait {
+            let reason = "after several takeovers in a row, it stays silent until subscribers \
+                          forget the old numbering";
+            self.set_role(Activity::Blocked, reason.into());
+        }
+    }
+
+    /// Until the lease is revoked.
+    async fn publish(&mut self) {
+        let clock = self.mesh.host().clock.clone();
+        while let (Some((stream, _)), Some(turn)) = (&mut self.standing, &mut self.turn) {
+            if clock.now() < turn.due {
+                tokio::select! {
+                    biased;
+                    () = turn.tenure.ended() => return,
+                    () = clock.sleep_until(turn.due) => {}
+                }
+            }
+            let result = stream.send(&mut turn.tenure, clock.wall().into());
+            let (now, interval) = (clock.now(), stream.plan.interval);
+            turn.due = match result {
+                Err(Fault::Denied(_)) => now + interval.min(self.mesh.timing().ttl() / 4),
+                // After a stall the beat starts afresh: live data is never caught up in a burst.
+                _ if turn.due + interval <= now => now + interval,
+                _ => turn.due + interval,
+            };
+            self.show(result, now);
+        }
+    }
+
+    fn show(&mut self, result: Result<(), Fault>, now: Mono) {
+        let Some(turn) = &mut self.turn else { return };
+        if turn.shown.as_ref().is_some_and(|(shown, until)| *shown == result || now < *until) {
+            return;
+        }
+        let name = |node| self.mesh.roster().borrow().name(node);
+        let was_denied = matches!(turn.shown, Some((Err(Fault::Denied(_)), _)));
+        let reason = match (&result, turn.tenure.origin()) {
+            (Err(fault), _) => fault.to_string(),
+            _ if was_denied => "the quorum is back, and no other node had taken over".into(),
+            (_, Origin::Free) => "it was the first to ask for the free lease".into(),
+            (_, Origin::TakenFrom(node)) => {
+                format!("it took over from {}, whose support had lapsed", name(node))
+            }
+            (_, Origin::HandedOverBy(node)) if node == self.mesh.me().id() => {
+                "it kept the lease when a deployment changed the group".into()
+            }
+            (_, Origin::HandedOverBy(node)) => format!("{} handed over to it", name(node)),
+        };
+        let activity = if result.is_ok() { Activity::Active } else { Activity::Blocked };
+        let is_sticky = matches!(result, Err(Fault::Output(_) | Fault::Encoding(_)));
+        turn.shown = Some((result, if is_sticky { now + OUTPUT_RETRY } else { now }));
+        self.set_role(activity, reason);
+    }
+
+    fn leave(&mut self, successor: Option<NodeId>) -> String {
+        self.standing = None;
+        match (self.turn.take(), successor) {
+            (Some(turn), Some(successor)) => {
+                turn.tenure.hand_over(successor);
+                let successor = self.mesh.roster().borrow().name(successor);
+                format!("the node is shutting down, and hands over to {successor}")
+            }
+            (Some(_), None) => "the node is shutting down, and releases the lease".into(),
+            (None, _) => "the node is shutting down".into(),
+        }
+    }
+
+    fn set_role(&self, activity: Activity, reason: String) {
+        let token = self.turn.as_ref().map(|turn| turn.tenure.token());
+        self.roles.set(&self.lease, activity, token, reason);
+    }
+}
+
+impl Stream {
+    fn send(&mut self, tenure: &mut Tenure, time: plantmesh_pubsub::DateTime) -> Result<(), Fault> {
+        let Stream { plan, output, encoder, numbers } = self;
+        numbers.clear();
+        numbers.extend(tenure.numbers());
+        let number_of = |writer: usize| numbers[writer + 1];
+        let message = encoder.encode(numbers[0], time, number_of, |w, fields| plan.fill(w, fields))?;
+        tenure.authorise()?;
+        output.send(message).map_err(|error| Fault::Output(error.to_string()))
+    }
+}

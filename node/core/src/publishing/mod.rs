@@ -1,0 +1,17 @@
+//! Hot-standby publishing: every node of a cell samples, and the holder of a group's lease sends.
+
+mod group;
+mod plan;
+mod role;
+
+pub(crate) use group::{Order, run};
+pub(crate) use plan::{Outlet, Plan};
+pub(crate) use role::Roles;
+pub use role::{Activity, Role};
+
+use crate::plant::{Group, Publisher};
+
+/// The key of the lease that a writer group publishes under.
+pub fn lease_key(publisher: &Publisher, group: &Group) -> String {
+    format!("lease/pubsub/{}/{}", publisher.name, group.name)
+}

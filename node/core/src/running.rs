@@ -1,0 +1,141 @@
+//! The sources and writer groups of the revision that this node runs.
+//!
+//! A new revision disturbs only what it changes, and a changed group goes on with its old plan
+//! until the sources of the new one have made their first attempt.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use plantmesh_mesh::host::Lane;
+use plantmesh_mesh::{Mesh, NodeId};
+use tokio::sync::watch;
+
+use crate::plant::{Plant, Source};
+use crate::ports::Ports;
+use crate::publishing::{self, Order, Outlet, Plan, Roles};
+use crate::report::SourceStatus;
+use crate::tags::SourceTags;
+
+/// A source that is read for as long as anything holds it.
+pub(crate) struct OpenSource {
+    source: Source,
+    pub tags: Arc<SourceTags>,
+    _reader: Box<dyn Send + Sync>,
+}
+
+pub(crate) struct Running {
+    mesh: Mesh,
+    ports: Arc<dyn Ports>,
+    parts: Mutex<Parts>,
+    pub roles: Roles,
+    /// Fires when a source comes, goes or changes its state.
+    pub sources_changed: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Parts {
+    sources: BTreeMap<String, Arc<OpenSource>>,
+    outlets: BTreeMap<String, Arc<Outlet>>,
+    /// By lease key. A group's task ends when its sender is dropped.
+    groups: BTreeMap<String, watch::Sender<Order>>,
+    waiting: BTreeMap<String, Arc<Plan>>,
+    is_leaving: bool,
+}
+
+impl Running {
+    pub fn new(mesh: Mesh, ports: Arc<dyn Ports>) -> Arc<Running> {
+        let (parts, roles, sources_changed) = Default::default();
+        Arc::new(Running { mesh, ports, parts, roles, sources_changed })
+    }
+
+    /// Whether this node could run the plant, and if not, why.
+    pub async fn check(&self, plant: &Plant) -> Result<(), String> {
+        for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
+            let opened = self.ports.open_output(&publisher.url).await;
+            let (name, url) = (&publisher.name, &publisher.url);
+            opened.map_err(|error| format!("publisher {name} cannot send to {url}: {error}"))?;
+        }
+        Ok(())
+    }
+
+    pub fn apply(self: &Arc<Self>, plant: &Plant) {
+        let parts = &mut *self.parts.lock();
+        let sources = plant.sources.iter().filter(|source| self.is_own(&source.cell)).map(|source| {
+            let unchanged = parts.sources.get(&source.name).filter(|open| open.source == *source);
+            (source.name.clone(), unchanged.cloned().unwrap_or_else(|| self.open(source)))
+        });
+        parts.sources = sources.collect();
+        let old_outlets = std::mem::take(&mut parts.outlets);
+        parts.waiting.clear();
+        for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
+            let url = &publisher.url;
+            let new = || Arc::new(Outlet::new(self.ports.clone(), url.clone()));
+            let kept = || old_outlets.get(url).cloned().unwrap_or_else(new);
+            let outlet = parts.outlets.entry(url.clone()).or_insert_with(kept);
+            for group in &publisher.groups {
+                let plan = Plan::new(publisher, group, outlet.clone(), &parts.sources);
+                parts.waiting.insert(publishing::lease_key(publisher, group), Arc::new(plan));
+            }
+        }
+        parts.groups.retain(|key, _| parts.waiting.contains_key(key));
+        self.start_ready_plans(parts);
+    }
+
+    pub fn sources(&self) -> Vec<SourceStatus> {
+        self.parts.lock().sources.values().map(|open| open.tags.status()).collect()
+    }
+
+    /// Stops standing by for anything, and passes each lease to the node that `successor` names.
+    pub fn leave(&self, successor: impl Fn(&str) -> Option<NodeId>) {
+        let mut parts = self.parts.lock();
+        parts.is_leaving = true;
+        for (key, orders) in &parts.groups {
+            orders.send_replace(Order::Leave { successor: successor(key) });
+        }
+    }
+
+    /// Closes the PLC sessions.
+    pub fn stop(&self) {
+        *self.parts.lock() = Parts { is_leaving: true, ..Parts::default() };
+    }
+
+    fn is_own(&self, cell: &str) -> bool {
+        cell == self.mesh.me().profile.cell
+    }
+
+    fn open(self: &Arc<Self>, source: &Source) -> Arc<OpenSource> {
+        let tags = Arc::new(SourceTags::new(source, self.mesh.host().clock.clone()));
+        let watching = watch_source(Arc::downgrade(self), source.name.clone(), tags.changes());
+        self.mesh.host().spawn(Lane::Background, watching);
+        let reader = self.ports.read_source(source, tags.clone());
+        Arc::new(OpenSource { source: source.clone(), tags, _reader: reader })
+    }
+
+    fn start_ready_plans(&self, parts: &mut Parts) {
+        self.sources_changed.send_replace(());
+        if parts.is_leaving {
+            return;
+        }
+        for (key, plan) in parts.waiting.extract_if(.., |_, plan| plan.is_ready()) {
+            if let Some(orders) = parts.groups.get(&key) {
+                orders.send_replace(Order::Follow(plan));
+                continue;
+            }
+            let (orders, received) = watch::channel(Order::Follow(plan));
+            let task = publishing::run(self.mesh.clone(), key.clone(), received, self.roles.clone());
+            self.mesh.host().spawn(Lane::Data, task);
+            parts.groups.insert(key, orders);
+        }
+    }
+}
+
+async fn watch_source(running: Weak<Running>, name: String, mut changes: watch::Receiver<()>) {
+    while let (Ok(()), Some(running)) = (changes.changed().await, running.upgrade()) {
+        let parts = &mut *running.parts.lock();
+        if let Some(SourceStatus { state, detail, .. }) = parts.sources.get(&name).map(|s| s.tags.status()) {
+            tracing::info!(source = %name, ?state, detail, "a source changed its state");
+        }
+        running.start_ready_plans(parts);
+    }
+}

@@ -1,0 +1,117 @@
+//! Puts together what `status` shows.
+
+use std::collections::BTreeMap;
+
+use plantmesh_mesh::lease::LeaseTable;
+use plantmesh_mesh::{Mesh, NodeId};
+
+use crate::fleet::{self, Heartbeat};
+use crate::plant::{Artifact, Publisher};
+use crate::publishing::{Activity, lease_key};
+use crate::report::{LeaseStatus, NodeState, NodeStatus, QuorumStatus, Status, StreamStatus};
+use crate::warnings;
+
+type Fleet = BTreeMap<NodeId, (NodeState, Option<Heartbeat>)>;
+
+pub(crate) fn status(mesh: &Mesh, own: Heartbeat, artifact: Option<&Artifact>, has_quorum: bool) -> Status {
+    let roster = mesh.roster().borrow().clone();
+    let table = mesh.leases().table().borrow().clone();
+    let mut fleet: Fleet = roster.members().map(|m| (m.id(), fleet::look_up(mesh, m.id()))).collect();
+    let revision = own.revision.clone();
+    fleet.insert(mesh.me().id(), (NodeState::Alive, Some(own)));
+
+    let nodes = roster.members().map(|member| {
+        let (state, heartbeat) = &fleet[&member.id()];
+        let current = heartbeat.as_ref().filter(|_| *state == NodeState::Alive);
+        NodeStatus {
+            name: member.profile.name.clone(),
+            cell: member.profile.cell.clone(),
+            address: member.profile.address.to_string(),
+            state: *state,
+            service_level: current.map_or(0, |heartbeat| heartbeat.service_level),
+            revision: heartbeat.as_ref().and_then(|heartbeat| heartbeat.revision.clone()),
+            version: heartbeat.as_ref().map(|heartbeat| heartbeat.version.clone()),
+            sources: current.map(|heartbeat| heartbeat.sources.clone()).unwrap_or_default(),
+        }
+    });
+    let mut nodes: Vec<NodeStatus> = nodes.collect();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+
+    let leases = table.leases().map(|(key, lease)| LeaseStatus {
+        key: key.clone(),
+        holder: roster.name(lease.holder),
+        token: lease.token,
+    });
+    let view = View { mesh, table: &table, fleet: &fleet, has_quorum };
+    let publishers = artifact.iter().flat_map(|artifact| &artifact.plant().publishers);
+    let streams = publishers.flat_map(|publisher| view.streams(publisher)).collect();
+
+    let quorum = mesh.quorum();
+    let mut voters: Vec<String> = quorum.voters.iter().map(|id| roster.name(*id)).collect();
+    voters.sort();
+    let leader = quorum.leader.filter(|_| has_quorum).map(|leader| roster.name(leader));
+    let disk = mesh.storage().fault().map(|fault| {
+        format!("This node cannot write to its disk ({fault}). Free some space, or repair the disk.")
+    });
+    let no_quorum = (!has_quorum).then(|| warnings::no_quorum(mesh));
+    let warnings = [no_quorum, disk, warnings::too_few_nodes(mesh)].into_iter().flatten();
+    Status {
+        node: mesh.me().profile.name.clone(),
+        consistency: "eventual".into(),
+        revision,
+        quorum: QuorumStatus { available: has_quorum, leader, voters },
+        nodes,
+        leases: leases.collect(),
+        streams,
+        warnings: warnings.chain(mesh.refusals()).collect(),
+    }
+}
+
+struct View<'a> {
+    mesh: &'a Mesh,
+    table: &'a LeaseTable,
+    fleet: &'a Fleet,
+    has_quorum: bool,
+}
+
+impl View<'_> {
+    fn streams(&self, publisher: &Publisher) -> impl Iterator<Item = StreamStatus> {
+        publisher.groups.iter().map(move |group| {
+            let lease = lease_key(publisher, group);
+            let (active, reason) = self.explain(&lease, &publisher.cell);
+            let (publisher, group) = (publisher.name.clone(), group.name.clone());
+            StreamStatus { publisher, group, lease, active, reason }
+        })
+    }
+
+    fn explain(&self, key: &str, cell: &str) -> (Option<String>, String) {
+        let roster = self.mesh.roster().borrow().clone();
+        let role_of = |node| self.fleet.get(&node)?.1.as_ref()?.roles.get(key);
+        let lease = self.table.lease(key);
+        // A holder goes on publishing while the quorum only lacks a leader.
+        let is_own = lease.is_some_and(|lease| lease.holder == self.mesh.me().id());
+        if !(self.has_quorum || is_own && self.mesh.leases().has_support()) {
+            return (None, "no quorum, so no node here may publish".into());
+        }
+        let Some(lease) = lease else {
+            let mut members = roster.members().filter(|m| m.profile.cell == cell).peekable();
+            if members.peek().is_none() {
+                return (None, format!("no node is in cell {cell}"));
+            }
+            let blocked = members.find_map(|member| {
+                let role = role_of(member.id()).filter(|role| role.activity == Activity::Blocked)?;
+                Some(format!("{} is blocked: {}", member.profile.name, role.reason))
+            });
+            return (None, blocked.unwrap_or_else(|| format!("no node of cell {cell} is ready yet")));
+        };
+        let holder = roster.name(lease.holder);
+        match role_of(lease.holder).filter(|role| role.token == Some(lease.token)) {
+            _ if !is_own && self.mesh.peers().borrow().is_dead(lease.holder) => {
+                (None, format!("{holder} holds the lease, and is not answering"))
+            }
+            Some(role) if role.activity == Activity::Active => (Some(holder), role.reason.clone()),
+            Some(role) => (None, format!("{holder} is blocked: {}", role.reason)),
+            None => (None, format!("{holder} has the lease, and is about to start")),
+        }
+    }
+}
