@@ -55,7 +55,16 @@ impl Documents {
         let (pulls, wanted_pulls) = mpsc::channel(PULLS_WAITING_MAX);
         let host = links.host.clone();
         let (author, library) = (Author(host.random()), Mutex::new(library));
-        let service = Arc::new(Service { links, storage, author, library, digest, watchers: Mutex::default(), inbox, pulls });
+        let service = Arc::new(Service {
+            links,
+            storage,
+            author,
+            library,
+            digest,
+            watchers: Mutex::default(),
+            inbox,
+            pulls,
+        });
         host.spawn(Lane::Background, service.clone().merge_arrivals(arrivals));
         host.spawn(Lane::Background, service.clone().repair(timing, peers, wanted_pulls));
         Ok(Documents(service))

@@ -1,7 +1,6 @@
 //! Connects the keeper to the clock, the network and the quorum, and offers it to applications.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -10,12 +9,9 @@ use super::keeper::{Errand, Keeper};
 use super::{Claim, LeaseCommand, LeaseTable, SupportMessage, Tenure, Want};
 use crate::host::{Delivery, Lane, Mono};
 use crate::links::Links;
-use crate::quorum::{Command, Quorum};
+use crate::quorum::Quorum;
 use crate::wire::Message;
 use crate::{NodeId, Timing};
-
-/// After this a command is made afresh from the table. The old one may still commit, harmlessly.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(20);
 
 /// This node's leases.
 #[derive(Clone)]
@@ -106,8 +102,8 @@ impl Service {
     }
 
     async fn run_errand(self: Arc<Self>, errand: Errand, command: LeaseCommand) {
-        // The keeper reads the result from the table, so it needs no reply and fears no lost one.
-        let _ = self.quorum.commit(Command::Lease(command), COMMAND_PATIENCE).await;
+        // The keeper reads the result from the table, so it needs no reply.
+        self.quorum.commit_lease(command).await;
         self.state.lock().keeper.finish(errand);
         self.with_keeper(|keeper, now| keeper.refresh(now, self.table()));
     }

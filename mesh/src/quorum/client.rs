@@ -3,9 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use super::peer::Peer;
 use super::state::{Command, Proposal, Reply};
 use super::{Quorum, QuorumRequest, QuorumResponse, Shared};
+use crate::NodeId;
+use crate::lease::LeaseCommand;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QuorumError {
@@ -38,6 +42,30 @@ impl Drop for Awaiting<'_> {
 impl Quorum {
     /// Commits the command exactly once, and waits until this node has applied it.
     pub async fn commit(&self, command: Command, patience: Duration) -> Result<Reply, QuorumError> {
+        let applied = async {
+            let (entries, reply) = self.propose(command).await;
+            reached(&self.0.applied.count, entries).await;
+            reply
+        };
+        self.0.links.host.clock.timeout(patience, applied).await.ok_or(QuorumError::Unknown)
+    }
+
+    /// Commits the command exactly once, and waits until the lease table shows it. Never gives up.
+    pub async fn commit_lease(&self, command: LeaseCommand) {
+        let (entries, _) = self.propose(Command::Lease(command)).await;
+        reached(&self.0.applied.leases_count, entries).await;
+    }
+
+    /// Waits until this node has applied everything that was committed before the call.
+    pub async fn catch_up(&self, patience: Duration) -> Result<(), QuorumError> {
+        let caught_up = async {
+            let (entries, _) = self.through_leader(QuorumRequest::Read).await;
+            reached(&self.0.applied.count, entries).await;
+        };
+        self.0.links.host.clock.timeout(patience, caught_up).await.ok_or(QuorumError::Unavailable)
+    }
+
+    async fn propose(&self, command: Command) -> (u64, Reply) {
         let shared = &*self.0;
         let (serial, oldest_awaited) = {
             let Awaited { last_serial, serials } = &mut *shared.awaited.lock();
@@ -48,20 +76,16 @@ impl Quorum {
         let _awaiting = Awaiting(shared, serial);
         let (node, boot) = (shared.links.me, shared.boot);
         let proposal = Proposal { node, boot, serial, oldest_awaited, command };
-        let committed = self.through_leader(QuorumRequest::Propose(proposal));
-        shared.links.host.clock.timeout(patience, committed).await.ok_or(QuorumError::Unknown)
+        tokio::select! {
+            biased;
+            committed = self.through_leader(QuorumRequest::Propose(proposal.clone())) => committed,
+            committed = self.through_other_voters(&proposal) => committed,
+        }
     }
 
-    /// Waits until this node has applied everything that was committed before the call.
-    pub async fn catch_up(&self, patience: Duration) -> Result<(), QuorumError> {
-        let caught_up = self.through_leader(QuorumRequest::Read);
-        let reply = self.0.links.host.clock.timeout(patience, caught_up).await;
-        reply.map(drop).ok_or(QuorumError::Unavailable)
-    }
-
-    /// Never gives up.
-    async fn through_leader(&self, request: QuorumRequest) -> Reply {
-        let Shared { links, timing, leader, applied, .. } = &*self.0;
+    /// The number of entries that cover the request, and its reply. Never gives up.
+    pub(super) async fn through_leader(&self, request: QuorumRequest) -> (u64, Reply) {
+        let Shared { links, timing, leader, .. } = &*self.0;
         let mut leader = leader.subscribe();
         let pause_min = timing.ttl() / 100;
         let mut pause = pause_min;
@@ -71,10 +95,7 @@ impl Quorum {
                 let response = match current {
                     None => std::future::pending().await,
                     Some(id) if id == links.me => Some(self.serve(request.clone()).await),
-                    Some(id) => {
-                        let peer = Peer { links: links.clone(), timing: *timing, id };
-                        peer.call(request.clone(), Duration::MAX).await
-                    }
+                    Some(id) => self.peer(id).call(request.clone(), Duration::MAX).await,
                 };
                 if let Some(QuorumResponse::Committed { entries, reply }) = response {
                     return Some((entries, reply));
@@ -85,14 +106,19 @@ impl Quorum {
             tokio::select! {
                 biased;
                 committed = attempt => match committed {
-                    Some((entries, reply)) => {
-                        let _ = applied.count.subscribe().wait_for(|count| *count >= entries).await;
-                        return reply;
-                    }
+                    Some(committed) => return committed,
                     None => pause = (pause * 2).min(timing.ttl() / 2),
                 },
                 _ = leader.changed() => pause = pause_min,
             }
         }
     }
+
+    pub(super) fn peer(&self, id: NodeId) -> Peer {
+        Peer { links: self.0.links.clone(), timing: self.0.timing, id }
+    }
+}
+
+async fn reached(count: &watch::Sender<u64>, entries: u64) {
+    let _ = count.subscribe().wait_for(|count| *count >= entries).await;
 }

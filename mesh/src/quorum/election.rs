@@ -12,7 +12,8 @@ const PATIENCE_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Contact {
-    last: Option<Mono>,
+    /// When a request from the leader was last answered.
+    pub last: Option<Mono>,
     /// The leader's requests that wait for this node's disk. It sends no more until they end.
     unanswered: usize,
 }
@@ -68,7 +69,8 @@ fn time_until_prompt(shared: &Shared) -> Duration {
     let (me, lease) = (shared.links.me, shared.timing.leader_lease());
     let metrics = shared.raft.server_metrics();
     let metrics = metrics.borrow_watched();
-    let leader = metrics.current_leader;
+    // After a restart a node's vote may still name it as the leader that it no longer is.
+    let leader = metrics.current_leader.filter(|leader| *leader != me || metrics.state.is_leader());
     let voters = metrics.membership_config.membership().voter_ids();
     let rank = voters.filter(|voter| Some(*voter) != leader).position(|voter| voter == me);
     let contact = shared.contact.lock();

@@ -25,9 +25,31 @@ type Image = (SnapshotMetaOf<Types>, Bytes);
 pub(super) struct Applied {
     pub contents: Mutex<Contents>,
     pub leases: watch::Sender<Arc<LeaseTable>>,
+    /// The number of entries that `leases` stands for. A copy from a peer can put it ahead.
+    pub leases_count: watch::Sender<u64>,
     /// The number of entries applied. It moves after everything else.
     pub count: watch::Sender<u64>,
     roster: watch::Sender<Arc<Roster>>,
+}
+
+impl Applied {
+    /// Takes the table as it is after `count` entries, unless a newer one is known.
+    pub fn offer_leases(&self, count: u64, changed: Option<Arc<LeaseTable>>) {
+        self.leases_count.send_if_modified(|known| {
+            let is_newer = count > *known;
+            if is_newer {
+                *known = count;
+                changed.into_iter().for_each(|table| drop(self.leases.send_replace(table)));
+            }
+            is_newer
+        });
+    }
+
+    /// The table and its count, if that is above `count`.
+    pub fn leases_after(&self, count: u64) -> Option<(u64, Arc<LeaseTable>)> {
+        let known = self.leases_count.borrow();
+        (*known > count).then(|| (*known, self.leases.borrow().clone()))
+    }
 }
 
 #[derive(Default)]
@@ -48,8 +70,8 @@ impl Machine {
         storage: Storage,
         roster: watch::Sender<Arc<Roster>>,
     ) -> Result<Machine, StorageError> {
-        let (leases, count) = (watch::Sender::default(), watch::Sender::default());
-        let applied = Arc::new(Applied { contents: Mutex::default(), leases, count, roster });
+        let (contents, leases, leases_count, count) = Default::default();
+        let applied = Arc::new(Applied { contents, leases, leases_count, count, roster });
         let machine = Machine { applied, storage };
         if let Some(image) = machine.storage.take(SNAPSHOT_KEY)? {
             machine.restore(image).map_err(|_| StorageError::Damaged(SNAPSHOT_KEY.into()))?;
@@ -74,10 +96,9 @@ impl Machine {
         if state.roster.version() > self.applied.roster.borrow().version() {
             self.applied.roster.send_replace(Arc::new(state.roster.clone()));
         }
-        if leases_changed {
-            self.applied.leases.send_replace(Arc::new(state.leases.clone()));
-        }
-        self.applied.count.send_replace(position.last_log_id.map_or(0, |id| id.index + 1));
+        let count = position.last_log_id.map_or(0, |id| id.index + 1);
+        self.applied.offer_leases(count, leases_changed.then(|| Arc::new(state.leases.clone())));
+        self.applied.count.send_replace(count);
     }
 }
 

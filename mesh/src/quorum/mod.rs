@@ -1,6 +1,7 @@
 //! The strong store: openraft over the node's storage and links.
 
 mod client;
+mod detour;
 mod election;
 mod keys;
 mod log;
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub use client::QuorumError;
 pub use keys::{StrongKeys, Swap};
 use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::alias::VoteOf;
 use openraft::{Config, SnapshotPolicy};
 use parking_lot::Mutex;
 pub(crate) use server::{QuorumRequest, QuorumResponse};
@@ -57,6 +59,9 @@ pub(crate) struct Shared {
     timing: Timing,
     boot: u64,
     applied: Arc<machine::Applied>,
+    /// The highest vote seen here or in a leader's request, and who leads under it. Requests count
+    /// because Raft itself says nothing while it waits for this node's disk.
+    vote: Mutex<Option<VoteOf<Types>>>,
     leader: watch::Sender<Option<NodeId>>,
     contact: Mutex<election::Contact>,
     awaited: Mutex<client::Awaited>,
@@ -95,12 +100,14 @@ impl Quorum {
             timing,
             boot,
             applied,
+            vote: Mutex::default(),
             leader: watch::Sender::new(None),
             contact: Mutex::default(),
             awaited: Mutex::default(),
         });
         host.spawn(Lane::Control, follow_leader(shared.clone()));
         host.spawn(Lane::Control, election::prompt_when_leaderless(shared.clone()));
+        host.spawn(Lane::Control, Quorum(shared.clone()).copy_leases_when_out_of_touch());
         host.spawn(Lane::Control, steward::keep_membership(Quorum(shared.clone()), peers));
         Ok(Quorum(shared))
     }
@@ -118,7 +125,7 @@ impl Quorum {
         let metrics = self.0.raft.server_metrics();
         let metrics = metrics.borrow_watched();
         let voters = metrics.membership_config.membership().voter_ids().collect();
-        QuorumView { leader: metrics.current_leader, voters }
+        QuorumView { leader: *self.0.leader.borrow(), voters }
     }
 
     /// If this node leads, has `successor` lead instead, and waits until another node does.
@@ -129,6 +136,23 @@ impl Quorum {
             let _ = self.0.raft.trigger().transfer_leader(successor).await;
             let _ = leader.wait_for(|leader| leader.is_some_and(|leader| leader != me)).await;
         }
+    }
+}
+
+impl Shared {
+    /// Whether the vote is as high as any seen.
+    fn note_vote(&self, vote: VoteOf<Types>) -> bool {
+        let mut highest = self.vote.lock();
+        let is_highest = highest.is_none_or(|highest| vote >= highest);
+        if is_highest && highest.replace(vote) != Some(vote) {
+            let leader = vote.is_committed().then_some(vote.leader_id.node_id);
+            self.leader.send_replace(leader);
+            if let Some(leader) = leader {
+                let leader = self.links.roster.borrow().name(leader);
+                tracing::info!(%leader, "the quorum has a leader");
+            }
+        }
+        is_highest
     }
 }
 
@@ -154,12 +178,8 @@ fn config(timing: Timing) -> Config {
 async fn follow_leader(shared: Arc<Shared>) {
     let mut metrics = shared.raft.server_metrics();
     loop {
-        let leader = metrics.borrow_watched().current_leader;
-        let is_new = shared.leader.send_if_modified(|old| std::mem::replace(old, leader) != leader);
-        if is_new && let Some(leader) = leader {
-            let leader = shared.links.roster.borrow().name(leader);
-            tracing::info!(%leader, "the quorum has a leader");
-        }
+        let vote = metrics.borrow_watched().vote;
+        shared.note_vote(vote);
         if metrics.changed().await.is_err() {
             let state = shared.raft.metrics().borrow_watched().running_state.clone();
             let cause = state.err().map_or_else(|| "it panicked".into(), |error| error.to_string());

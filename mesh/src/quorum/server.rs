@@ -1,7 +1,9 @@
 //! Answers other nodes' Raft calls, and as leader their proposals and reads.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use openraft::async_runtime::WatchReceiver;
+use futures_util::future::BoxFuture;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::election::Hearing;
 use super::state::{Proposal, Reply};
 use super::{Quorum, Types};
+use crate::lease::LeaseTable;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum QuorumRequest {
@@ -28,6 +31,10 @@ pub(crate) enum QuorumRequest {
     Propose(Proposal),
     /// Asks how much of the log a linearizable read must have applied.
     Read,
+    /// Asks a voter to pass a proposal on to the leader.
+    Relay(Proposal),
+    /// Asks for the lease table, if it stands for more entries than this.
+    Leases(u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,13 +53,14 @@ pub(crate) enum QuorumResponse {
         entries: u64,
         reply: Reply,
     },
+    Leases(u64, Arc<LeaseTable>),
     /// This node does not lead, or cannot serve just now.
     Declined,
 }
 
 impl Quorum {
-    pub async fn serve(&self, request: QuorumRequest) -> QuorumResponse {
-        self.try_serve(request).await.unwrap_or(QuorumResponse::Declined)
+    pub fn serve(&self, request: QuorumRequest) -> BoxFuture<'_, QuorumResponse> {
+        Box::pin(async { self.try_serve(request).await.unwrap_or(QuorumResponse::Declined) })
     }
 
     async fn try_serve(&self, request: QuorumRequest) -> Option<QuorumResponse> {
@@ -85,6 +93,16 @@ impl Quorum {
                 let written = raft.client_write(proposal).await.ok()?;
                 QuorumResponse::Committed { entries: written.log_id.index + 1, reply: written.data }
             }
+            QuorumRequest::Relay(proposal) => {
+                let passed_on = self.through_leader(QuorumRequest::Propose(proposal));
+                let patience = self.0.timing.ttl() * 10;
+                let (entries, reply) = self.0.links.host.clock.timeout(patience, passed_on).await?;
+                QuorumResponse::Committed { entries, reply }
+            }
+            QuorumRequest::Leases(known) => {
+                let (count, table) = self.0.applied.leases_after(known)?;
+                QuorumResponse::Leases(count, table)
+            }
             QuorumRequest::Read => {
                 let linearizer = raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
                 let entries = linearizer.read_log_id().index() + 1;
@@ -95,7 +113,6 @@ impl Quorum {
 
     /// A leader that has been replaced is no reason to put off an election.
     fn hearing(&self, leader: &VoteOf<Types>) -> Option<Hearing<'_>> {
-        let own = self.0.raft.server_metrics().borrow_watched().vote;
-        (*leader >= own).then(|| Hearing::begin(&self.0))
+        self.0.note_vote(*leader).then(|| Hearing::begin(&self.0))
     }
 }

@@ -137,7 +137,8 @@ impl Node {
 
     /// A PLC that is down for everyone counts against nobody.
     fn count_missing(&self, sources: &[SourceStatus]) -> usize {
-        let down: Vec<&SourceStatus> = sources.iter().filter(|s| s.state == SourceState::Down).collect();
+        let down: Vec<&SourceStatus> =
+            sources.iter().filter(|s| s.state == SourceState::Down).collect();
         let peers = if down.is_empty() { Vec::new() } else { self.cell_peers() };
         let is_read_elsewhere = |name: &str| {
             let mut theirs = peers.iter().flat_map(|(_, heartbeat)| &heartbeat.sources);

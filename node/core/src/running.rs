@@ -52,7 +52,7 @@ impl Running {
     /// Whether this node could run the plant, and if not, why.
     pub async fn check(&self, plant: &Plant) -> Result<(), String> {
         for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
-            let opened = self.ports.open_output(&publisher.url).await;
+            let opened = self.ports.open_output(&publisher.url);
             let (name, url) = (&publisher.name, &publisher.url);
             opened.map_err(|error| format!("publisher {name} cannot send to {url}: {error}"))?;
         }
@@ -61,10 +61,12 @@ impl Running {
 
     pub fn apply(self: &Arc<Self>, plant: &Plant) {
         let parts = &mut *self.parts.lock();
-        let sources = plant.sources.iter().filter(|source| self.is_own(&source.cell)).map(|source| {
-            let unchanged = parts.sources.get(&source.name).filter(|open| open.source == *source);
-            (source.name.clone(), unchanged.cloned().unwrap_or_else(|| self.open(source)))
-        });
+        let sources =
+            plant.sources.iter().filter(|source| self.is_own(&source.cell)).map(|source| {
+                let unchanged =
+                    parts.sources.get(&source.name).filter(|open| open.source == *source);
+                (source.name.clone(), unchanged.cloned().unwrap_or_else(|| self.open(source)))
+            });
         parts.sources = sources.collect();
         let old_outlets = std::mem::take(&mut parts.outlets);
         parts.waiting.clear();
@@ -123,7 +125,8 @@ impl Running {
                 continue;
             }
             let (orders, received) = watch::channel(Order::Follow(plan));
-            let task = publishing::run(self.mesh.clone(), key.clone(), received, self.roles.clone());
+            let task =
+                publishing::run(self.mesh.clone(), key.clone(), received, self.roles.clone());
             self.mesh.host().spawn(Lane::Data, task);
             parts.groups.insert(key, orders);
         }
@@ -133,7 +136,9 @@ impl Running {
 async fn watch_source(running: Weak<Running>, name: String, mut changes: watch::Receiver<()>) {
     while let (Ok(()), Some(running)) = (changes.changed().await, running.upgrade()) {
         let parts = &mut *running.parts.lock();
-        if let Some(SourceStatus { state, detail, .. }) = parts.sources.get(&name).map(|s| s.tags.status()) {
+        if let Some(SourceStatus { state, detail, .. }) =
+            parts.sources.get(&name).map(|s| s.tags.status())
+        {
             tracing::info!(source = %name, ?state, detail, "a source changed its state");
         }
         running.start_ready_plans(parts);

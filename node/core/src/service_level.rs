@@ -30,7 +30,13 @@ mod tests {
     #[test]
     fn the_lowest_matching_row_wins() {
         let level = |has_started, sources_missing, has_quorum, is_behind| {
-            service_level(&Health { has_started, sources: 4, sources_missing, has_quorum, is_behind })
+            service_level(&Health {
+                has_started,
+                sources: 4,
+                sources_missing,
+                has_quorum,
+                is_behind,
+            })
         };
         assert_eq!(level(false, 4, false, true), 1);
         assert_eq!(level(true, 4, false, true), 2);

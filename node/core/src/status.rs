@@ -13,10 +13,16 @@ use crate::warnings;
 
 type Fleet = BTreeMap<NodeId, (NodeState, Option<Heartbeat>)>;
 
-pub(crate) fn status(mesh: &Mesh, own: Heartbeat, artifact: Option<&Artifact>, has_quorum: bool) -> Status {
+pub(crate) fn status(
+    mesh: &Mesh,
+    own: Heartbeat,
+    artifact: Option<&Artifact>,
+    has_quorum: bool,
+) -> Status {
     let roster = mesh.roster().borrow().clone();
     let table = mesh.leases().table().borrow().clone();
-    let mut fleet: Fleet = roster.members().map(|m| (m.id(), fleet::look_up(mesh, m.id()))).collect();
+    let mut fleet: Fleet =
+        roster.members().map(|m| (m.id(), fleet::look_up(mesh, m.id()))).collect();
     let revision = own.revision.clone();
     fleet.insert(mesh.me().id(), (NodeState::Alive, Some(own)));
 
@@ -51,7 +57,9 @@ pub(crate) fn status(mesh: &Mesh, own: Heartbeat, artifact: Option<&Artifact>, h
     voters.sort();
     let leader = quorum.leader.filter(|_| has_quorum).map(|leader| roster.name(leader));
     let disk = mesh.storage().fault().map(|fault| {
-        format!("This node cannot write to its disk ({fault}). Free some space, or repair the disk.")
+        format!(
+            "This node cannot write to its disk ({fault}). Free some space, or repair the disk."
+        )
     });
     let no_quorum = (!has_quorum).then(|| warnings::no_quorum(mesh));
     let warnings = [no_quorum, disk, warnings::too_few_nodes(mesh)].into_iter().flatten();
@@ -99,10 +107,14 @@ impl View<'_> {
                 return (None, format!("no node is in cell {cell}"));
             }
             let blocked = members.find_map(|member| {
-                let role = role_of(member.id()).filter(|role| role.activity == Activity::Blocked)?;
+                let role =
+                    role_of(member.id()).filter(|role| role.activity == Activity::Blocked)?;
                 Some(format!("{} is blocked: {}", member.profile.name, role.reason))
             });
-            return (None, blocked.unwrap_or_else(|| format!("no node of cell {cell} is ready yet")));
+            return (
+                None,
+                blocked.unwrap_or_else(|| format!("no node of cell {cell} is ready yet")),
+            );
         };
         let holder = roster.name(lease.holder);
         match role_of(lease.holder).filter(|role| role.token == Some(lease.token)) {

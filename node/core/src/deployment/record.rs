@@ -112,8 +112,10 @@ impl Deployment {
         let revision = artifact.revision().to_owned();
         let header = Header { revision, author, deadline, expected: expected.collect() };
         let text = serde_json::to_vec(&header).expect("a header has no map and no float");
-        let entries =
-            Entries::from([(HEADER.into(), text.into()), (ARTIFACT.into(), artifact.bytes().clone())]);
+        let entries = Entries::from([
+            (HEADER.into(), text.into()),
+            (ARTIFACT.into(), artifact.bytes().clone()),
+        ]);
         let saved = mesh.documents().put(&shelf(), serial, entries.clone())?;
         Ok((Deployment { serial, header, entries: Arc::new(entries), is_newest: true }, saved))
     }

@@ -34,10 +34,14 @@ pub(crate) struct Rollout {
 
 impl Rollout {
     /// Runs the last good revision at once, whether or not any other node is there.
-    pub fn start(mesh: Mesh, running: Arc<Running>) -> Result<watch::Receiver<Applied>, StorageError> {
+    pub fn start(
+        mesh: Mesh,
+        running: Arc<Running>,
+    ) -> Result<watch::Receiver<Applied>, StorageError> {
         let applied = watch::Sender::default();
         let receiver = applied.subscribe();
-        let mut rollout = Rollout { mesh: mesh.clone(), running, applied, active: None, prepared: None };
+        let mut rollout =
+            Rollout { mesh: mesh.clone(), running, applied, active: None, prepared: None };
         if let Some((serial, bytes)) = mesh.storage().take::<(Serial, Bytes)>(LAST_GOOD_KEY)? {
             let damaged = |error| StorageError::Damaged(format!("{LAST_GOOD_KEY} ({error})"));
             let artifact = Artifact::from_bytes(bytes).map_err(damaged)?;

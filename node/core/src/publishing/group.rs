@@ -59,7 +59,12 @@ struct Group {
     turn: Option<Turn>,
 }
 
-pub(crate) async fn run(mesh: Mesh, lease: String, mut orders: watch::Receiver<Order>, roles: Roles) {
+pub(crate) async fn run(
+    mesh: Mesh,
+    lease: String,
+    mut orders: watch::Receiver<Order>,
+    roles: Roles,
+) {
     let mut group = Group { mesh, lease, roles, standing: None, turn: None };
     let reason = loop {
         let order = orders.borrow_and_update().clone();
@@ -89,7 +94,10 @@ impl Group {
                 let candidacy = self.mesh.leases().request(self.lease.clone(), claims);
                 // With the new request in place, the lease comes straight back with its new claims.
                 drop((old, self.turn.take()));
-                self.set_role(Activity::Standby, "its sources have made their first attempt".into());
+                self.set_role(
+                    Activity::Standby,
+                    "its sources have made their first attempt".into(),
+                );
                 candidacy
             }
         };
@@ -205,7 +213,8 @@ impl Stream {
         numbers.clear();
         numbers.extend(tenure.numbers());
         let number_of = |writer: usize| numbers[writer + 1];
-        let message = encoder.encode(numbers[0], time, number_of, |w, fields| plan.fill(w, fields))?;
+        let message =
+            encoder.encode(numbers[0], time, number_of, |w, fields| plan.fill(w, fields))?;
         tenure.authorise()?;
         output.send(message).map_err(|error| Fault::Output(error.to_string()))
     }

@@ -34,9 +34,15 @@ impl Roles {
             }
             let reason = &role.reason;
             match activity {
-                Activity::Active => tracing::info!(lease, role = "active", token, reason, "role changed"),
-                Activity::Standby => tracing::info!(lease, role = "standby", reason, "role changed"),
-                Activity::Blocked => tracing::warn!(lease, role = "blocked", token, reason, "role changed"),
+                Activity::Active => {
+                    tracing::info!(lease, role = "active", token, reason, "role changed")
+                }
+                Activity::Standby => {
+                    tracing::info!(lease, role = "standby", reason, "role changed")
+                }
+                Activity::Blocked => {
+                    tracing::warn!(lease, role = "blocked", token, reason, "role changed")
+                }
             }
             roles.insert(lease.to_owned(), role);
             true
