@@ -1,1 +1,5 @@
+mod adapters;
+mod demo_plc;
+mod subscribe;
+
 fn main() {}
