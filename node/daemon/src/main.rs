@@ -1,5 +1,56 @@
-mod adapters;
-mod demo_plc;
-mod subscribe;
+//! The `plantmesh` command: a node, and the tools that talk to one.
 
-fn main() {}
+mod adapters;
+mod addresses;
+mod admin;
+mod cli;
+mod commands;
+mod data_dir;
+mod demo;
+mod demo_plc;
+mod durations;
+mod logging;
+mod settings;
+mod subscribe;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::cli::{Cli, Command};
+use crate::commands::{deploy, enrol, invite, run, status, validate};
+use crate::data_dir::DataDir;
+
+fn main() -> ExitCode {
+    match dispatch(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
+    match command {
+        Command::Demo(args) => block_on(demo::run(args, json)),
+        Command::Init(args) => block_on(enrol::init(args, &DataDir::locate(dir)?, json)),
+        Command::Join(args) => block_on(enrol::join(args, &DataDir::locate(dir)?, json)),
+        Command::Run(args) => block_on(run::run(args, &DataDir::locate(dir)?, json)),
+        Command::Invite(args) => invite::run(args, dir, json),
+        Command::Status(args) => status::run(args, dir, json),
+        Command::Validate(args) => validate::run(args, json),
+        Command::Deploy(args) => deploy::run(args, dir, json),
+        Command::Subscribe(args) => subscribe::run(args, json),
+        Command::Planned(planned) => Err(cli::not_available(
+            &format!("plantmesh {}", planned.name),
+            "`plantmesh --help` lists the available commands",
+        )),
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}

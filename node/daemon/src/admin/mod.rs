@@ -1,0 +1,24 @@
+//! The admin API: JSON over HTTP on a loopback address.
+
+pub mod client;
+pub mod server;
+
+use serde::{Deserialize, Serialize};
+
+const STATUS: &str = "/api/status";
+const INVITATIONS: &str = "/api/invitations";
+const DEPLOYMENTS: &str = "/api/deployments";
+
+pub const VALID_FOR_DEFAULT: &str = "1h";
+pub const DEADLINE_DEFAULT: &str = "2m";
+
+#[derive(Serialize, Deserialize)]
+pub struct InvitationReply {
+    pub token: String,
+}
+
+/// The body of every reply that is not a success.
+#[derive(Serialize, Deserialize)]
+struct ErrorReply {
+    message: String,
+}

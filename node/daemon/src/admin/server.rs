@@ -1,0 +1,174 @@
+//! The node's side of the admin API.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use plantmesh_core::Node;
+use plantmesh_core::plant::{ARTIFACT_BYTES_MAX, Artifact};
+use plantmesh_core::report::{DeploymentReport, Status};
+use plantmesh_mesh::Mesh;
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+
+use super::{
+    DEADLINE_DEFAULT, DEPLOYMENTS, ErrorReply, INVITATIONS, InvitationReply, STATUS,
+    VALID_FOR_DEFAULT,
+};
+use crate::durations;
+
+/// The level from which OPC UA clients stay with a server.
+const READY_SERVICE_LEVEL_MIN: u8 = 200;
+const AUTHOR_BYTES_MAX: usize = 128;
+
+#[derive(Clone)]
+struct Api {
+    mesh: Mesh,
+    node: Node,
+}
+
+pub fn router(mesh: Mesh, node: Node, token: &str) -> Router {
+    Router::new()
+        .route(STATUS, get(status))
+        .route(INVITATIONS, post(invite))
+        .route(DEPLOYMENTS, post(deploy))
+        .route(&format!("{DEPLOYMENTS}/{{id}}"), get(deployment))
+        .method_not_allowed_fallback(async || {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another HTTP method")
+        })
+        .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "the admin API has no such path"))
+        .layer(DefaultBodyLimit::max(ARTIFACT_BYTES_MAX))
+        .layer(middleware::from_fn_with_state(Arc::from(token), authenticate))
+        // Only the routes below this line are open to everyone.
+        .route("/livez", get(async || "alive\n"))
+        .route("/readyz", get(ready))
+        .with_state(Api { mesh, node })
+}
+
+async fn authenticate(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
+    let offered = (request.headers().get(header::AUTHORIZATION))
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"));
+    if offered.is_some_and(|(_, offered)| offered.as_bytes().ct_eq(token.as_bytes()).into()) {
+        return next.run(request).await;
+    }
+    let refusal = Refusal::new(
+        StatusCode::UNAUTHORIZED,
+        "the admin token is missing or wrong; send `Authorization: Bearer TOKEN`, with the \
+         content of admin.token in this node's data directory",
+    );
+    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+}
+
+async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
+    match api.node.service_level() {
+        READY_SERVICE_LEVEL_MIN.. => Ok("ready\n"),
+        level => Err(Refusal::unavailable(format!(
+            "the service level is {level}, below {READY_SERVICE_LEVEL_MIN}; `plantmesh status` \
+             says why"
+        ))),
+    }
+}
+
+async fn status(State(api): State<Api>) -> Json<Status> {
+    Json(api.node.status().await)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct InviteQuery {
+    valid_for: Option<String>,
+}
+
+async fn invite(
+    State(api): State<Api>,
+    query: Result<Query<InviteQuery>, QueryRejection>,
+) -> Result<Json<InvitationReply>, Refusal> {
+    let Query(query) = query.map_err(Refusal::bad_request)?;
+    let valid_for = duration("valid-for", query.valid_for, VALID_FOR_DEFAULT)?;
+    let invitation = api.mesh.invite(valid_for).await.map_err(Refusal::unavailable)?;
+    Ok(Json(InvitationReply { token: invitation.to_string() }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeployQuery {
+    deadline: Option<String>,
+    author: Option<String>,
+}
+
+async fn deploy(
+    State(api): State<Api>,
+    query: Result<Query<DeployQuery>, QueryRejection>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<DeploymentReport>, Refusal> {
+    let Query(query) = query.map_err(Refusal::bad_request)?;
+    let deadline = duration("deadline", query.deadline, DEADLINE_DEFAULT)?;
+    let author = query.author.unwrap_or_else(|| "admin".to_owned());
+    if !(1..=AUTHOR_BYTES_MAX).contains(&author.len()) || author.contains(char::is_control) {
+        return Err(Refusal::bad_request(format!(
+            "the author must be 1 to {AUTHOR_BYTES_MAX} bytes of printable text"
+        )));
+    }
+    let body = body.map_err(|rejection| match rejection.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
+            status,
+            format!("the body is larger than the {ARTIFACT_BYTES_MAX} bytes an artifact may have"),
+        ),
+        _ => Refusal::bad_request(rejection),
+    })?;
+    // Checking a large plant takes long enough to hold up the probes.
+    let artifact = tokio::task::spawn_blocking(move || Artifact::from_bytes(body))
+        .await
+        .map_err(|panic| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, panic))?
+        .map_err(Refusal::bad_request)?;
+    api.node.deploy(artifact, author, deadline).await.map(Json).map_err(Refusal::unavailable)
+}
+
+async fn deployment(
+    State(api): State<Api>,
+    id: Result<Path<String>, PathRejection>,
+) -> Result<Json<DeploymentReport>, Refusal> {
+    let Path(id) = id.map_err(Refusal::bad_request)?;
+    api.node.deployment(&id).map(Json).ok_or_else(|| {
+        Refusal::new(StatusCode::NOT_FOUND, format!("this node knows no deployment {id:?}"))
+    })
+}
+
+fn duration(name: &str, given: Option<String>, default: &str) -> Result<Duration, Refusal> {
+    durations::parse(given.as_deref().unwrap_or(default))
+        .map_err(|problem| Refusal::bad_request(format!("{name}: {problem}")))
+}
+
+struct Refusal {
+    status: StatusCode,
+    message: String,
+}
+
+impl Refusal {
+    fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    fn unavailable(message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.status, Json(ErrorReply { message: self.message })).into_response()
+    }
+}

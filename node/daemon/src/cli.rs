@@ -1,0 +1,158 @@
+//! The command line as users type it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{deploy, enrol, invite, run, status, validate};
+use crate::{demo, subscribe};
+
+const FIRST_STEPS: &str = "\
+First steps:
+  plantmesh demo                 see a takeover on this PC
+  plantmesh init                 on the first PC, then `plantmesh run`
+  plantmesh invite               on any running node, once for each further PC
+  plantmesh join TOKEN           on that PC, then `plantmesh run`
+  plantmesh deploy plant.toml    on any running node";
+
+/// A redundant OPC UA gateway: identical nodes read your PLCs and publish one stream.
+#[derive(Parser)]
+#[command(name = "plantmesh", version, after_help = FIRST_STEPS)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// The node's data directory [default: ~/.plantmesh]
+    #[arg(long, global = true, env = "PLANTMESH_DIR", help_heading = "Global options")]
+    pub dir: Option<PathBuf>,
+
+    /// Print one JSON value on standard output
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show a takeover, with three nodes and a simulated PLC on this PC
+    Demo(demo::Args),
+    /// Make a new mesh, with this PC as its first node
+    Init(enrol::InitArgs),
+    /// Print a one-time token with which another PC can join
+    Invite(invite::Args),
+    /// Enrol this PC in the mesh that issued a token
+    Join(enrol::JoinArgs),
+    /// Run the node in the foreground
+    Run(run::Args),
+    /// Show the quorum, the nodes, their sources, and who publishes and why
+    Status(status::Args),
+    /// Check a plant file, without a running node
+    Validate(validate::Args),
+    /// Roll a plant file out to all nodes, and wait for the outcome
+    Deploy(deploy::Args),
+    /// Print a PubSub stream, with its gaps and duplicates
+    Subscribe(subscribe::Args),
+    #[command(flatten)]
+    Planned(Planned),
+}
+
+/// The commands of later versions. They parse, so that they are refused as such and not as typos.
+pub struct Planned {
+    pub name: String,
+}
+
+const PLANNED: [&str; 23] = [
+    "audit",
+    "backup",
+    "browse",
+    "config",
+    "consistency",
+    "decode",
+    "deployments",
+    "diff",
+    "doctor",
+    "drain",
+    "export",
+    "import",
+    "keys",
+    "kv",
+    "recover",
+    "remove",
+    "restore",
+    "resume",
+    "rollback",
+    "secret",
+    "token",
+    "trust",
+    "user",
+];
+
+impl Subcommand for Planned {
+    fn augment_subcommands(command: clap::Command) -> clap::Command {
+        let anything = clap::Arg::new("arguments")
+            .num_args(0..)
+            .allow_hyphen_values(true)
+            .value_parser(clap::value_parser!(OsString));
+        command.subcommands(
+            PLANNED.map(|name| {
+                clap::Command::new(name).hide(true).disable_help_flag(true).arg(&anything)
+            }),
+        )
+    }
+
+    fn augment_subcommands_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_subcommands(command)
+    }
+
+    fn has_subcommand(name: &str) -> bool {
+        PLANNED.contains(&name)
+    }
+}
+
+impl clap::FromArgMatches for Planned {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self { name: matches.subcommand_name().unwrap_or_default().to_owned() })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+/// The refusal of a command or flag that is not built yet.
+pub fn not_available(what: &str, cure: &str) -> anyhow::Error {
+    let version = env!("CARGO_PKG_VERSION");
+    anyhow::anyhow!("`{what}` is not available in this version ({version}); {cure}")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn parse(line: &str) -> Result<Cli, clap::Error> {
+        Cli::try_parse_from(line.split(' '))
+    }
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn dir_and_json_may_stand_last() {
+        let cli = parse("plantmesh deploy plant.toml --deadline 5s --dir a --json").unwrap();
+        assert_eq!((cli.dir, cli.json), (Some("a".into()), true));
+    }
+
+    #[test]
+    fn a_planned_command_is_told_from_a_typo() {
+        let cli = parse("plantmesh kv cas key --absent new --dir a").unwrap();
+        assert!(matches!(cli.command, Command::Planned(Planned { name }) if name == "kv"));
+        let typo = parse("plantmesh stauts").err().unwrap();
+        assert_eq!(typo.exit_code(), 2);
+        assert!(typo.to_string().contains("'status'"));
+    }
+}

@@ -1,0 +1,148 @@
+//! `plantmesh deploy`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use console::style;
+use plantmesh_core::diagnostic::printable;
+use plantmesh_core::report::{DeploymentReport, Outcome, Progress};
+
+use super::enrol::host_name;
+use super::validate;
+use crate::admin::DEADLINE_DEFAULT;
+use crate::admin::client::{Client, Target};
+use crate::durations;
+use crate::terminal::{self, counted, short_revision};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The plant file
+    file: PathBuf,
+
+    /// How long the nodes have to apply it
+    #[arg(long, value_name = "DURATION", default_value = DEADLINE_DEFAULT)]
+    #[arg(value_parser = durations::parse)]
+    deadline: Duration,
+
+    /// Who to record as the author [default: USER@HOST]
+    #[arg(long)]
+    author: Option<String>,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
+    let artifact = validate::compose_file(&args.file)?;
+    let client = args.target.client(dir)?;
+    let author = args.author.unwrap_or_else(|| {
+        format!("{}@{}", std::env::var("USER").as_deref().unwrap_or("admin"), host_name())
+    });
+    let started = client.deploy(&artifact, &author, args.deadline)?;
+    if started.outcome != Outcome::NoChanges {
+        terminal::note(format_args!(
+            "Deploying revision {} ({}) to {}",
+            short_revision(&started.revision),
+            counted(artifact.tag_count(), "tag"),
+            counted(started.nodes.len(), "node")
+        ));
+    }
+    let spinner = terminal::spinner("");
+    let report = follow(&client, started, |before, now| {
+        spinner.suspend(|| show_changes(before, now));
+        spinner.set_message(format!("Waiting for {}", printable(&names(now, Progress::Applying))));
+    })?;
+    drop(spinner);
+
+    if json {
+        terminal::print_json(&report)?;
+    }
+    let success = verdict(&report)?;
+    if json { Ok(()) } else { terminal::print(success) }
+}
+
+/// Waits for the outcome, and shows `observe` each report beside the one before it.
+pub fn follow(
+    client: &Client,
+    mut report: DeploymentReport,
+    mut observe: impl FnMut(Option<&DeploymentReport>, &DeploymentReport),
+) -> Result<DeploymentReport> {
+    observe(None, &report);
+    while report.outcome == Outcome::Applying {
+        std::thread::sleep(POLL_INTERVAL);
+        let next = client.deployment(&report.id).with_context(|| {
+            format!(
+                "lost sight of deployment {}, which may still go on (`plantmesh status` on any \
+                 node shows what each runs)",
+                report.id
+            )
+        })?;
+        observe(Some(&report), &next);
+        report = next;
+    }
+    Ok(report)
+}
+
+fn show_changes(before: Option<&DeploymentReport>, now: &DeploymentReport) {
+    for warning in &now.warnings {
+        if before.is_none_or(|before| !before.warnings.contains(warning)) {
+            terminal::warn(warning);
+        }
+    }
+    if now.outcome == Outcome::NoChanges {
+        return;
+    }
+    for (node, progress) in &now.nodes {
+        let reason = now.reasons.get(node);
+        let unchanged = before.is_some_and(|before| {
+            before.nodes.get(node) == Some(progress) && before.reasons.get(node) == reason
+        });
+        let word = match progress {
+            _ if unchanged => continue,
+            Progress::Applying if reason.is_none() => continue,
+            Progress::Applying => style("waiting").yellow(),
+            Progress::Applied => style("applied").green(),
+            Progress::Failed => style("failed").red().bold(),
+        };
+        let reason = reason.map(|reason| format!(": {}", printable(reason))).unwrap_or_default();
+        terminal::note(format_args!("  {} {}{reason}", printable(node), word.for_stderr()));
+    }
+}
+
+/// The closing sentence of a deployment that succeeded, or the error of one that did not.
+pub fn verdict(report: &DeploymentReport) -> Result<String> {
+    let revision = short_revision(&report.revision);
+    match report.outcome {
+        Outcome::Sealed => {
+            Ok(format!("{}: every node runs revision {revision}.", style("Sealed").green().bold()))
+        }
+        Outcome::NoChanges => Ok(format!("No changes: revision {revision} is already deployed.")),
+        Outcome::PartiallyFailed => {
+            let reasons =
+                report.reasons.iter().map(|(node, reason)| format!("\n  {node}: {reason}"));
+            bail!(
+                "the deployment partially failed: revision {revision} was refused by {}, where \
+                 the last good revision keeps running; remove the cause and deploy again{}",
+                names(report, Progress::Failed),
+                reasons.collect::<String>()
+            )
+        }
+        Outcome::TimedOut | Outcome::Applying => bail!(
+            "the deployment timed out waiting for {}; a node that is down applies revision \
+             {revision} when it returns, and `plantmesh status` shows what each runs",
+            names(report, Progress::Applying)
+        ),
+        Outcome::Superseded => bail!(
+            "the deployment was superseded by a newer one; see what runs with `plantmesh \
+             status`, and deploy again if this file should win"
+        ),
+    }
+}
+
+fn names(report: &DeploymentReport, wanted: Progress) -> String {
+    let nodes = report.nodes.iter().filter(|(_, progress)| **progress == wanted);
+    nodes.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,177 @@
+//! `plantmesh status`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use console::style;
+use plantmesh_core::diagnostic::printable;
+use plantmesh_core::report::{NodeState, NodeStatus, SourceState, SourceStatus, Status};
+
+use crate::admin::client::Target;
+use crate::cli::not_available;
+use crate::terminal::{self, short_revision, table};
+
+/// Stands in a cell whose value is unknown.
+const NOTHING: &str = "-";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, hide = true)]
+    watch: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
+    if args.watch {
+        return Err(not_available("status --watch", "use `watch plantmesh status`"));
+    }
+    let status = args.target.client(dir)?.status()?;
+    if json { terminal::print_json(&status) } else { terminal::print(render(&status)) }
+}
+
+fn render(status: &Status) -> String {
+    let sections = [
+        Some(summary(status)),
+        Some(nodes(status)),
+        sources(status),
+        streams(status),
+        warnings(status),
+    ];
+    sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+fn summary(status: &Status) -> String {
+    let quorum = &status.quorum;
+    let health = match (quorum.available, &quorum.leader) {
+        (true, Some(leader)) => {
+            format!("{}, led by {}", style("available").green(), printable(leader))
+        }
+        (true, None) => style("available").green().to_string(),
+        (false, _) => style("not available").red().bold().to_string(),
+    };
+    let revision = status.revision.as_deref().map_or_else(
+        || "none yet; roll one out with `plantmesh deploy FILE`".to_owned(),
+        short_revision,
+    );
+    let lines = [
+        ("Node", printable(&status.node)),
+        ("Quorum", format!("{health}; voters: {}", printable(&quorum.voters.join(", ")))),
+        ("Revision", revision),
+    ];
+    lines.map(|(label, value)| format!("{:<10}{value}", style(label).bold())).join("\n")
+}
+
+fn nodes(status: &Status) -> String {
+    let row = |node: &NodeStatus| {
+        let state = match node.state {
+            NodeState::Alive => style("alive").green(),
+            NodeState::Stale => style("stale").yellow(),
+            NodeState::Dead => style("dead").red().bold(),
+        };
+        [
+            printable(&node.name),
+            state.to_string(),
+            printable(&node.cell),
+            printable(&node.address),
+            node.service_level.to_string(),
+            short_revision(node.revision.as_deref().unwrap_or(NOTHING)),
+            printable(node.version.as_deref().unwrap_or(NOTHING)),
+        ]
+    };
+    let headings = ["NODE", "STATE", "CELL", "ADDRESS", "SERVICE LEVEL", "REVISION", "VERSION"];
+    table(headings, status.nodes.iter().map(row))
+}
+
+fn sources(status: &Status) -> Option<String> {
+    // What a node last said of its PLCs is no longer true once it is gone.
+    let alive = status.nodes.iter().filter(|node| node.state == NodeState::Alive);
+    let mut rows: Vec<_> =
+        alive.flat_map(|node| node.sources.iter().map(|source| source_row(node, source))).collect();
+    rows.sort();
+    let headings = ["SOURCE", "NODE", "STATE", "TAGS ACCEPTED", "SAMPLING", ""];
+    (!rows.is_empty()).then(|| table(headings, rows))
+}
+
+fn source_row(node: &NodeStatus, source: &SourceStatus) -> [String; 6] {
+    let state = match source.state {
+        SourceState::Connected => style("connected").green(),
+        SourceState::Connecting => style("connecting").yellow(),
+        SourceState::Down => style("down").red().bold(),
+    };
+    let tags = style(format!("{} of {}", source.tags_accepted, source.tags_requested));
+    [
+        printable(&source.name),
+        printable(&node.name),
+        state.to_string(),
+        if source.tags_accepted < source.tags_requested { tags.yellow() } else { tags }.to_string(),
+        source.sampling_ms.map_or(NOTHING.to_owned(), |ms| format!("{ms}ms")),
+        printable(source.detail.as_deref().unwrap_or_default()),
+    ]
+}
+
+fn streams(status: &Status) -> Option<String> {
+    let rows = status.streams.iter().map(|stream| {
+        let active = match &stream.active {
+            Some(node) => style(printable(node)).green(),
+            None => style("none".to_owned()).red().bold(),
+        };
+        let name = printable(&format!("{}/{}", stream.publisher, stream.group));
+        [name, active.to_string(), printable(&stream.reason)]
+    });
+    (!status.streams.is_empty()).then(|| table(["STREAM", "ACTIVE", "WHY"], rows))
+}
+
+fn warnings(status: &Status) -> Option<String> {
+    let label = style("warning:").yellow().bold();
+    let lines: Vec<_> =
+        status.warnings.iter().map(|warning| format!("{label} {}", printable(warning))).collect();
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_mesh_without_its_quorum_reads_as_tables() {
+        let node = |name: &str, state: &str, source_state: &str| {
+            json!({
+                "name": name, "cell": "default", "address": "192.0.2.1:7400", "state": state,
+                "service_level": 100, "revision": "ab".repeat(32), "version": "0.1.0",
+                "sources": [{
+                    "name": "press", "state": source_state, "detail": "BadTimeout\u{1b}[2J",
+                    "tags_requested": 2, "tags_accepted": 0, "sampling_ms": 10.0,
+                }],
+            })
+        };
+        let status = serde_json::from_value(json!({
+            "node": "a", "consistency": "eventual", "revision": "ab".repeat(32),
+            "quorum": {"available": false, "leader": "b", "voters": ["a", "b", "c"]},
+            "nodes": [node("a", "alive", "down"), node("b", "dead", "connected")],
+            "leases": [],
+            "streams": [{"publisher": "live", "group": "fast", "lease": "", "reason": "no quorum"}],
+            "warnings": ["Start b or c."],
+        }));
+        let expected = "\
+Node      a
+Quorum    not available; voters: a, b, c
+Revision  abababababab
+
+NODE  STATE  CELL     ADDRESS         SERVICE LEVEL  REVISION      VERSION
+a     alive  default  192.0.2.1:7400  100            abababababab  0.1.0
+b     dead   default  192.0.2.1:7400  100            abababababab  0.1.0
+
+SOURCE  NODE  STATE  TAGS ACCEPTED  SAMPLING
+press   a     down   0 of 2         10ms      BadTimeout\u{fffd}[2J
+
+STREAM     ACTIVE  WHY
+live/fast  none    no quorum
+
+warning: Start b or c.";
+        assert_eq!(console::strip_ansi_codes(&render(&status.unwrap())), expected);
+    }
+}

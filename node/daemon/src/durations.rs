@@ -1,0 +1,29 @@
+//! Durations as flags and query parameters give them.
+
+use std::time::Duration;
+
+/// Longer than any sensible wait, and far from overflowing a clock.
+const DAYS_MAX: u64 = 30;
+
+pub fn parse(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text)
+        .map_err(|error| format!("{error}; write a duration such as 250ms, 30s, 2m or 1h"))?;
+    let allowed = Duration::from_millis(1)..=Duration::from_hours(24 * DAYS_MAX);
+    if !allowed.contains(&duration) {
+        return Err(format!("the duration must be between 1ms and {DAYS_MAX}d"));
+    }
+    Ok(duration)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_needs_a_unit_and_a_sane_size() {
+        assert_eq!(parse("2m"), Ok(Duration::from_secs(120)));
+        assert!(parse("20").unwrap_err().contains("such as 250ms"));
+        assert!(parse("0s").unwrap_err().contains("between"));
+        assert!(parse("500000000000years").is_err());
+    }
+}
