@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+
 use crate::plant::Source;
 use crate::tags::SourceTags;
 
@@ -11,8 +13,8 @@ pub trait Ports: Send + Sync + 'static {
     /// Keeps `tags` up to date from the source, reconnecting for ever, until the box is dropped.
     fn read_source(&self, source: &Source, tags: Arc<SourceTags>) -> Box<dyn Send + Sync>;
 
-    /// May block to resolve a name.
-    fn open_output(&self, url: &str) -> io::Result<Box<dyn Output>>;
+    /// May take as long as it takes to resolve a name, but must not block.
+    fn open_output(&self, url: &str) -> BoxFuture<'static, io::Result<Box<dyn Output>>>;
 }
 
 /// Where one publisher's messages go.

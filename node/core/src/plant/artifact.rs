@@ -63,16 +63,21 @@ impl Artifact {
             return Err(ArtifactError::Format(format));
         }
         let Envelope { plant, .. } = serde_json::from_slice(&bytes).map_err(unreadable)?;
-        let mut first = None;
-        rules::check(&plant, &mut |_, _, problem| _ = first.get_or_insert(problem));
-        if let Some(problem) = first {
-            return Err(ArtifactError::Invalid(problem));
-        }
-        let artifact = Self::from_checked(plant)?;
+        let artifact = Self::from_plant(plant)?;
         if artifact.bytes != bytes {
             return Err(ArtifactError::NotCanonical);
         }
         Ok(Self { bytes, ..artifact })
+    }
+
+    /// For a plant that a program has made. The error names the first rule that it breaks.
+    pub fn from_plant(plant: Plant) -> Result<Self, ArtifactError> {
+        let mut first = None;
+        rules::check(&plant, &mut |_, _, problem| _ = first.get_or_insert(problem));
+        match first {
+            Some(problem) => Err(ArtifactError::Invalid(problem)),
+            None => Self::from_checked(plant),
+        }
     }
 
     /// `plant` must have passed the rules.

@@ -33,7 +33,7 @@ impl Outlet {
     }
 
     pub async fn open(&self) -> io::Result<Arc<dyn Output>> {
-        let open = || async { self.ports.open_output(&self.url).map(Arc::from) };
+        let open = || async { self.ports.open_output(&self.url).await.map(Arc::from) };
         self.output.get_or_try_init(open).await.cloned()
     }
 }

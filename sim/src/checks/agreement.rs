@@ -1,0 +1,74 @@
+//! P6, from what each node would tell an operator at the end of the run.
+
+use std::time::Duration;
+
+use plantmesh_core::report::{DeploymentReport, Outcome, Progress};
+
+use super::Findings;
+use crate::plant::DEADLINE;
+use crate::record::Promise;
+use crate::world::World;
+
+/// Judges the nodes that have been healthy and connected for long enough to agree.
+pub(crate) fn judge(
+    world: &World,
+    deployments: &[DeploymentReport],
+    last_deploy: Duration,
+    findings: &mut Findings,
+) {
+    let settling = DEADLINE + world.timing.gossip() * 20;
+    let Some(since) = world.now().checked_sub(settling).filter(|at| *at >= last_deploy) else {
+        return;
+    };
+    let mut settled = Vec::new();
+    for machine in world.machines().iter() {
+        settled.push(machine.index);
+        if !world.are_healthy_since(&settled, since) {
+            settled.pop();
+        }
+    }
+    let is_whole = settled.len() == world.machines().len();
+    let mut first = None;
+    for machine in settled.into_iter().map(|index| world.machine(index)) {
+        let Some(node) = machine.node() else { continue };
+        findings.checked(Promise::P6);
+        let mut violated = |detail: String| {
+            findings.violated(Promise::P6, world.now(), format!("{}: {detail}", machine.name));
+        };
+        let history = node.deployments();
+        let outcomes: Vec<_> = history.iter().map(|d| (d.id.clone(), d.outcome)).collect();
+        let (other, theirs) = first.get_or_insert_with(|| (machine.name.clone(), outcomes.clone()));
+        if *theirs != outcomes {
+            violated(format!("its deployments are {outcomes:?}, and {other}'s are {theirs:?}"));
+        }
+        if let Some(open) = history.iter().find(|d| d.outcome == Outcome::Applying) {
+            violated(format!("deployment {} has outlived its deadline", open.id));
+        }
+        let revision = node.artifact().map(|artifact| artifact.revision().to_owned());
+        if is_whole && !runs_what_it_should(&history, &machine.name, revision.as_deref()) {
+            violated("it does not run the newest revision that nobody refused".into());
+        }
+        let counter = |id: &str| id.split('-').next().and_then(|count| count.parse::<u64>().ok());
+        let oldest_kept = history.last().and_then(|deployment| counter(&deployment.id));
+        for lost in deployments.iter().filter(|d| is_whole && counter(&d.id) > oldest_kept) {
+            if !history.iter().any(|deployment| deployment.id == lost.id) {
+                violated(format!("deployment {} was acknowledged, and is gone", lost.id));
+            }
+        }
+    }
+}
+
+/// A node that activated a revision before it heard of another's refusal stays on it, and one that
+/// refused after the deployment had ended keeps what it had.
+fn runs_what_it_should(history: &[DeploymentReport], name: &str, revision: Option<&str>) -> bool {
+    for deployment in history {
+        if revision == Some(&deployment.revision) {
+            return true;
+        }
+        if deployment.outcome != Outcome::PartiallyFailed {
+            return deployment.nodes.get(name).is_none_or(|progress| *progress == Progress::Failed)
+                && deployment.reasons.contains_key(name);
+        }
+    }
+    true
+}

@@ -1,0 +1,16 @@
+//! Runs plantmesh's production code on a simulated network, disk and clock, injects faults, and
+//! checks each promise.
+
+pub mod checks;
+mod determinism;
+mod draw;
+mod observer;
+mod plant;
+pub mod record;
+mod run;
+pub mod scenario;
+mod world;
+
+pub use determinism::log_to_stderr;
+pub use draw::draw;
+pub use run::{SetupError, run};

@@ -1,0 +1,201 @@
+//! Watches a run from the outside: keeps its record, and calls on the judges.
+
+mod subscriber;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use plantmesh_core::plant::{Artifact, Group, Publisher};
+use plantmesh_core::publishing::{Role, lease_key};
+use plantmesh_core::report::{DeploymentReport, Outcome};
+
+use crate::checks::{Counter, Findings, StreamJudge};
+use crate::record::{DeploymentRecord, NodeRecord, Promise, Topology};
+use crate::world::{Machine, World};
+
+/// How long a changed group may take to change over, with the node running.
+pub(crate) const CHANGEOVER: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(crate) struct Observer {
+    pub findings: Findings,
+    pub judge: StreamJudge,
+    pub nodes: BTreeMap<usize, NodeRecord>,
+    pub topology: Vec<Topology>,
+    pub deployments: Vec<DeploymentRecord>,
+    pub last_deploy: Duration,
+    /// The most that any clock in the scenario is off.
+    drift_max: f64,
+    /// The first writer of each group of the plant that the run began with. No change removes it.
+    watched: BTreeMap<Counter, Watched>,
+    /// What each machine's revision says.
+    views: BTreeMap<usize, View>,
+    streams: BTreeMap<Counter, Fencing>,
+    voter_sets: BTreeSet<Vec<usize>>,
+}
+
+struct Watched {
+    cell: String,
+    /// The time of the message whose silence has been judged for P3, and for liveness.
+    judged: [Option<Duration>; 2],
+}
+
+#[derive(Default)]
+struct View {
+    revision: String,
+    /// By each group's first writer, with when the group last changed.
+    groups: BTreeMap<Counter, (Arc<Group>, Option<Duration>)>,
+}
+
+/// The leases that a group's first writer has been published under.
+#[derive(Default)]
+struct Fencing {
+    keys: BTreeSet<String>,
+    /// The latest sender and its token.
+    latest: Option<(usize, u64)>,
+}
+
+fn groups(artifact: &Artifact) -> impl Iterator<Item = (Counter, &Publisher, &Group)> {
+    artifact.plant().publishers.iter().flat_map(|publisher| {
+        publisher.groups.iter().filter_map(move |group| {
+            let (name, id) = (publisher.publisher_id.to_string(), group.writers.first()?.id);
+            Some((Counter::Writer { publisher: name, id }, publisher, group))
+        })
+    })
+}
+
+impl Observer {
+    pub fn new(plant: &Artifact, drift_max: f64) -> Observer {
+        let watched = groups(plant).map(|(counter, publisher, _)| {
+            (counter, Watched { cell: publisher.cell.clone(), judged: [None; 2] })
+        });
+        Observer { drift_max, watched: watched.collect(), ..Observer::default() }
+    }
+
+    pub fn tick(&mut self, world: &World) {
+        self.note_topology(world, None);
+        for machine in world.machines().iter() {
+            self.note_revision(world, machine);
+        }
+        for counter in Vec::from_iter(self.watched.keys().cloned()) {
+            self.judge_silence(world, &counter);
+        }
+    }
+
+    pub fn hears_every_stream(&self, world: &World) -> bool {
+        let has_nodes = |cell: &str| world.machines().iter().any(|machine| machine.cell == cell);
+        let mut streams = self.watched.iter().filter(|(_, watched)| has_nodes(&watched.cell));
+        streams.all(|(counter, _)| self.judge.latest(counter).is_some())
+    }
+
+    pub fn active(&self) -> Option<String> {
+        self.watched.keys().find_map(|counter| Some(self.judge.latest(counter)?.sender.clone()))
+    }
+
+    pub fn leader(&self) -> Option<usize> {
+        self.topology.last()?.leader
+    }
+
+    /// Every set of voters that a node believes in. With all nodes down, the last that were seen.
+    pub fn voter_sets(&mut self, world: &World) -> BTreeSet<Vec<usize>> {
+        let mut sets = BTreeSet::new();
+        for node in world.machines().iter().filter_map(|machine| machine.node()) {
+            let of_leases = node.mesh().leases().table().borrow().voters().clone();
+            for voters in [node.mesh().quorum().voters, of_leases] {
+                sets.insert(Vec::from_iter(voters.into_iter().map(World::index_of)));
+            }
+        }
+        sets.remove(&Vec::new());
+        // A node that has restarted can be behind what it knew before.
+        let largest = |sets: &BTreeSet<Vec<usize>>| sets.iter().map(Vec::len).max();
+        if largest(&sets) < largest(&self.voter_sets) {
+            sets.append(&mut self.voter_sets);
+        }
+        self.voter_sets = sets.clone();
+        sets
+    }
+
+    pub fn note_member(&mut self, world: &World, machine: &Machine) {
+        let (name, cell) = (machine.name.clone(), machine.cell.clone());
+        self.nodes.insert(
+            machine.index,
+            NodeRecord { name, cell, joined: world.now(), roles: Vec::new() },
+        );
+    }
+
+    pub fn note_roles(&mut self, machine: usize, now: Duration, roles: BTreeMap<String, Role>) {
+        if let Some(node) = self.nodes.get_mut(&machine) {
+            node.roles.pop_if(|(at, _)| *at == now);
+            node.roles.push((now, roles));
+        }
+    }
+
+    /// `cut` is given when it may have changed.
+    pub fn note_topology(&mut self, world: &World, cut: Option<Vec<(usize, usize)>>) {
+        let (machines, at) = (world.machines(), world.now());
+        let which =
+            |is: fn(&Machine) -> bool| machines.iter().filter(|m| is(m)).map(|m| m.index).collect();
+        let voters = self.voter_sets(world).into_iter().max_by_key(Vec::len).unwrap_or_default();
+        let view =
+            |voter: &usize| Some(World::index_of(machines[*voter].node()?.mesh().quorum().leader?));
+        let views: Vec<usize> = voters.iter().filter_map(view).collect();
+        let leads = |leader: &usize| {
+            views.iter().filter(|view| *view == leader).count() * 2 > voters.len()
+                && view(leader) == Some(*leader)
+        };
+        let leader = views.iter().copied().find(leads);
+        let (down, paused) = (which(|machine| machine.node().is_none()), which(Machine::is_frozen));
+        let before = self.topology.last();
+        let is_same = before.is_some_and(|b| {
+            (&b.down, &b.paused, &b.voters, b.leader) == (&down, &paused, &voters, leader)
+                && cut.as_ref().is_none_or(|cut| *cut == b.cut)
+        });
+        if !is_same {
+            let cut = cut.or_else(|| before.map(|before| before.cut.clone())).unwrap_or_default();
+            self.topology.pop_if(|before| before.at == at);
+            self.topology.push(Topology { at, cut, down, paused, voters, leader });
+        }
+    }
+
+    pub fn note_deployment(&mut self, at: Duration, report: DeploymentReport) {
+        if report.outcome != Outcome::NoChanges {
+            self.deployments.push(DeploymentRecord { at, report, applied: BTreeMap::new() });
+        }
+    }
+
+    pub fn note_revision(&mut self, world: &World, machine: &Machine) {
+        let (view, now) = (self.views.entry(machine.index).or_default(), world.now());
+        if !machine.is_running() {
+            let changes = view.groups.values_mut().filter_map(|(_, changed)| changed.as_mut());
+            changes.filter(|at| now < **at + CHANGEOVER).for_each(|at| *at = now);
+        }
+        let Some(artifact) = machine.node().and_then(|node| node.artifact()) else { return };
+        let is_running =
+            |record: &&mut DeploymentRecord| record.report.revision == artifact.revision();
+        if let Some(record) = self.deployments.iter_mut().rev().find(is_running)
+            && !record.applied.contains_key(&machine.name)
+            && (view.revision != artifact.revision() || now <= record.at + CHANGEOVER)
+        {
+            record.applied.insert(machine.name.clone(), now);
+        }
+        if view.revision == artifact.revision() {
+            return;
+        }
+        machine.note_revision(now);
+        self.findings.checked(Promise::NoCrash);
+        view.revision = artifact.revision().to_owned();
+        for (counter, publisher, group) in groups(&artifact) {
+            self.streams
+                .entry(counter.clone())
+                .or_default()
+                .keys
+                .insert(lease_key(publisher, group));
+            let known =
+                view.groups.entry(counter).or_insert_with(|| (Arc::new(group.clone()), None));
+            if *known.0 != *group {
+                *known = (Arc::new(group.clone()), Some(now));
+            }
+        }
+    }
+}

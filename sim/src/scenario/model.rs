@@ -1,0 +1,169 @@
+use std::time::Duration;
+
+use plantmesh_mesh::Timing;
+
+/// Including those that join.
+pub const NODES_MAX: usize = 100;
+
+/// Time zero is when the mesh has formed and the plant is being published.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scenario {
+    /// Decides everything that the scenario leaves to chance.
+    pub seed: Option<u64>,
+    pub nodes: Vec<String>,
+    pub duration: Duration,
+    pub timing: Timing,
+    /// The publishing interval of the built-in plant.
+    pub interval: Duration,
+    pub network: Links,
+    /// How long a disk takes to sync.
+    pub disk_sync: Duration,
+    /// In the order of their times.
+    pub events: Vec<Event>,
+}
+
+impl Default for Scenario {
+    fn default() -> Scenario {
+        Scenario {
+            seed: None,
+            nodes: (0..3).map(node_name).collect(),
+            duration: Duration::from_secs(60),
+            timing: Timing::Standard,
+            interval: Duration::from_millis(100),
+            network: Links::default(),
+            disk_sync: Duration::from_millis(1),
+            events: Vec::new(),
+        }
+    }
+}
+
+/// a to z, then n27 and so on.
+pub fn node_name(index: usize) -> String {
+    match u8::try_from(index) {
+        Ok(index @ 0..26) => char::from(b'a' + index).to_string(),
+        _ => format!("n{}", index + 1),
+    }
+}
+
+/// The quality of every link between nodes. The rates are chances per message, from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Links {
+    /// One way.
+    pub latency: Duration,
+    /// Up to this much is added to each message's latency.
+    pub jitter: Duration,
+    pub loss: f64,
+    pub duplication: f64,
+    /// The chance that a message is held back, for up to 100 ms, so that others overtake it.
+    pub reordering: f64,
+}
+
+impl Default for Links {
+    fn default() -> Links {
+        let (latency, jitter) = (Duration::from_millis(1), Duration::ZERO);
+        Links { latency, jitter, loss: 0.0, duplication: 0.0, reordering: 0.0 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub at: Duration,
+    /// When the fault ends by itself. Without it, the fault lasts until an event ends it.
+    pub lasting: Option<Duration>,
+    pub action: Action,
+}
+
+/// Resolved when the event happens. One that matches no node then is passed over.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Node(String),
+    /// The node that last sent the plant's first stream.
+    Active,
+    /// A running node that is not the active one.
+    Standby,
+    /// The Raft leader.
+    Leader,
+    All,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// These nodes hear each other and nobody else. Their PLCs and subscribers stay reachable.
+    Isolate(Vec<Target>),
+    /// Messages are lost in this direction only.
+    Cut {
+        from: Vec<Target>,
+        to: Vec<Target>,
+    },
+    /// The other nodes split into two sides, and only this one hears both.
+    Bridge(Target),
+    /// Replaces the scenario's link quality.
+    Network(Links),
+    /// Ends every fault of the four kinds above.
+    Heal,
+    /// kill -9. Writes that reached the operating system survive.
+    Crash(Vec<Target>),
+    /// SIGTERM.
+    Stop(Vec<Target>),
+    /// Unsynced writes are dropped. With `tear` the cut waits, for up to a second, until a write
+    /// is under way, and some of its sectors survive.
+    PowerOff {
+        nodes: Vec<Target>,
+        tear: bool,
+    },
+    /// Starts nodes that were crashed, stopped or powered off.
+    PowerOn(Vec<Target>),
+    /// Freezes the process; with `before_send`, between its next lease check and the send.
+    Pause {
+        nodes: Vec<Target>,
+        before_send: bool,
+    },
+    SlowDisk {
+        nodes: Vec<Target>,
+        sync: Duration,
+    },
+    FullDisk(Vec<Target>),
+    /// The monotonic clock gains this much per second; it loses when negative.
+    Drift {
+        nodes: Vec<Target>,
+        rate: f64,
+    },
+    /// The wall clock steps.
+    ClockJump {
+        nodes: Vec<Target>,
+        seconds: i64,
+    },
+    /// These nodes lose one source, or all. A `silent` outage gives them no error.
+    PlcOutage {
+        nodes: Vec<Target>,
+        source: Option<String>,
+        silent: bool,
+    },
+    /// A new node of this name joins.
+    Join(String),
+    Deploy {
+        node: Target,
+        change: Change,
+    },
+    /// Ends the faults of a majority of voters and of the links between them. Every other fault
+    /// then lasts until an event ends it.
+    RepairMajority,
+    /// Ends every fault.
+    RepairAll,
+}
+
+/// How a deployment differs from the one before. Making a change again undoes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Nothing,
+    /// The first source's sampling interval.
+    Sampling,
+    /// The first group's publishing interval.
+    Interval,
+    /// The first group's writers move to a group with another name and id.
+    MoveWriters,
+    /// One more publisher.
+    Publisher,
+    /// For this deployment only, a publisher that one node cannot open.
+    Refused,
+}

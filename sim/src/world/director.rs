@@ -1,0 +1,332 @@
+//! Sets the mesh up as an operator would, and then plays the scenario's events.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use humantime::format_duration;
+use plantmesh_core::plant::{Artifact, DEFAULT_CELL};
+use plantmesh_mesh::Enrolment;
+
+use super::faults::{Blow, Effect, Fault, Trap};
+use super::{Machine, World};
+use crate::plant::{DEADLINE, Variants};
+use crate::record::FaultKind;
+use crate::scenario::{Action, Change, Event, Links, Target};
+
+const POLL: Duration = Duration::from_millis(50);
+const INVITATION_LIFE: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Director {
+    world: Arc<World>,
+    base: Artifact,
+    variants: Variants,
+    /// Nodes are dealt out to the plant's cells in turn.
+    cells: Vec<String>,
+}
+
+impl Director {
+    pub fn new(world: Arc<World>, base: Artifact) -> Director {
+        let cells = base.plant().publishers.iter().map(|publisher| publisher.cell.clone());
+        let mut cells = Vec::from_iter(BTreeSet::from_iter(cells));
+        if cells.is_empty() {
+            cells.push(DEFAULT_CELL.into());
+        }
+        Director { world, variants: Variants::of(base.clone()), base, cells }
+    }
+
+    /// Completes when the voters are chosen, and every node runs the plant.
+    pub async fn set_up(&mut self, names: &[String]) {
+        let world = &self.world.clone();
+        for name in names {
+            let machine = self.add_machine(name);
+            if machine.index == 0 {
+                let (key, profile) = (machine.key(), machine.profile());
+                machine
+                    .enrol(world, |host| Enrolment::found(host, key, profile, world.timing))
+                    .await;
+            } else {
+                join(world.clone(), machine).await;
+            }
+        }
+        let voters = if names.len() < 3 { 1 } else { 3 };
+        let all = |holds: &dyn Fn(plantmesh_core::Node) -> bool| {
+            world.machines().iter().all(|machine| machine.node().is_some_and(holds))
+        };
+        while !all(&|node| {
+            let mesh = node.mesh();
+            mesh.quorum().voters.len() == voters
+                && mesh.roster().borrow().members().count() == names.len()
+        }) {
+            tokio::time::sleep(POLL).await;
+        }
+        deploy(world, &world.machine(0), self.base.clone());
+        while !all(&|node| node.artifact().is_some())
+            || !world.observer.lock().hears_every_stream(world)
+        {
+            tokio::time::sleep(POLL).await;
+        }
+        // Long enough for every standby to have support of its own.
+        tokio::time::sleep(world.timing.ttl() * 2).await;
+    }
+
+    pub fn play(&mut self, Event { lasting, action, .. }: &Event) {
+        let world = &self.world.clone();
+        let strike = |targets: &[Target], kind, blow: Blow, detail: String| {
+            for machine in resolve(world, targets) {
+                let (effect, nodes) =
+                    (Effect::On(machine.index, blow.clone()), vec![machine.name.clone()]);
+                let fault =
+                    Fault { kind, effect, lasting: *lasting, nodes, detail: detail.clone() };
+                match (kind, &blow) {
+                    (FaultKind::PauseBeforeSend, _) => {
+                        world.set_trap(machine.index, Trap::Send, fault)
+                    }
+                    (_, Blow::PowerOff { tear: true }) => {
+                        world.set_trap(machine.index, Trap::Write, fault)
+                    }
+                    _ => world.begin(fault),
+                }
+            }
+        };
+        match action {
+            Action::Isolate(_) | Action::Cut { .. } | Action::Bridge(_) | Action::Network(_) => {
+                link_fault(world, action, *lasting)
+                    .into_iter()
+                    .for_each(|fault| world.begin(fault));
+            }
+            Action::Heal => world.retain_faults(|_, fault| matches!(fault.effect, Effect::On(..))),
+            Action::Crash(nodes) => strike(nodes, FaultKind::Crash, Blow::Crash, "killed".into()),
+            Action::Stop(nodes) => strike(nodes, FaultKind::Stop, Blow::Stop, "shut down".into()),
+            Action::PowerOff { nodes, tear } => {
+                let detail = if *tear { "power cut during a write" } else { "power cut" };
+                strike(nodes, FaultKind::PowerLoss, Blow::PowerOff { tear: *tear }, detail.into());
+            }
+            Action::PowerOn(nodes) => {
+                let nodes = indexes(&resolve(world, nodes));
+                world.retain_faults(|_, fault| {
+                    !matches!(&fault.effect, Effect::On(node, blow) if blow.is_shutdown() && nodes.contains(node))
+                });
+            }
+            Action::Pause { nodes, before_send: false } => {
+                strike(nodes, FaultKind::Pause, Blow::Freeze, "frozen".into());
+            }
+            Action::Pause { nodes, before_send: true } => {
+                let detail = "frozen between its lease check and its send".into();
+                strike(nodes, FaultKind::PauseBeforeSend, Blow::Freeze, detail);
+            }
+            Action::SlowDisk { nodes, sync } => {
+                let detail = format!("syncs take {}", format_duration(*sync));
+                strike(nodes, FaultKind::SlowDisk, Blow::SlowDisk(*sync), detail);
+            }
+            Action::FullDisk(nodes) => {
+                strike(nodes, FaultKind::FullDisk, Blow::FullDisk, "disk full".into())
+            }
+            Action::Drift { nodes, rate } => {
+                let detail = format!("clock drifts by {:+.1}%", rate * 100.0);
+                strike(nodes, FaultKind::ClockDrift, Blow::Drift(*rate), detail);
+            }
+            Action::PlcOutage { nodes, source, silent } => {
+                let plc =
+                    source.as_deref().map_or("every PLC".into(), |name| format!("PLC {name}"));
+                let detail =
+                    format!("{plc} {}", if *silent { "goes silent" } else { "disconnects" });
+                let blow = Blow::PlcOutage { source: source.clone(), silent: *silent };
+                strike(nodes, FaultKind::PlcOutage, blow, detail);
+            }
+            Action::ClockJump { nodes, seconds } => {
+                let span = format_duration(Duration::from_secs(seconds.unsigned_abs()));
+                let detail = format!(
+                    "wall clock jumps {} by {span}",
+                    if *seconds < 0 { "back" } else { "ahead" }
+                );
+                for machine in resolve(world, nodes) {
+                    machine.clock.jump(*seconds);
+                    world.note_event(
+                        FaultKind::ClockJump,
+                        vec![machine.name.clone()],
+                        detail.clone(),
+                    );
+                }
+            }
+            Action::Join(name) => drop(tokio::spawn(join(world.clone(), self.add_machine(name)))),
+            Action::Deploy { node, change } => self.deploy_change(node, *change),
+            Action::RepairMajority => repair_majority(world),
+            Action::RepairAll => world.retain_faults(|_, _| false),
+        }
+    }
+
+    fn add_machine(&self, name: &str) -> Arc<Machine> {
+        let cell = &self.cells[self.world.machines().len() % self.cells.len()];
+        self.world.add_machine(name.to_owned(), cell.clone())
+    }
+
+    fn deploy_change(&mut self, target: &Target, change: Change) {
+        let world = &self.world;
+        let refuser = world.random(world.machines().len());
+        if let Some(machine) =
+            resolve(world, std::slice::from_ref(target)).iter().find(|m| m.is_running())
+            && let Some(artifact) = self.variants.next(change, refuser)
+        {
+            let detail = format!("deploys revision {:.8}", artifact.revision());
+            world.note_event(FaultKind::Deployment, vec![machine.name.clone()], detail);
+            deploy(world, machine, artifact);
+        }
+    }
+}
+
+fn deploy(world: &Arc<World>, machine: &Machine, artifact: Artifact) {
+    let (Some(process), Some(node)) = (machine.process(), machine.node()) else { return };
+    let (world, author) = (world.clone(), machine.name.clone());
+    process.run(async move {
+        let began = world.now();
+        world.observer.lock().last_deploy = began;
+        if let Ok(report) = node.deploy(artifact, author, DEADLINE).await {
+            world.observer.lock().note_deployment(began, report);
+        }
+    });
+}
+
+/// Keeps trying, through any node that can be reached, as an operator would.
+async fn join(world: Arc<World>, machine: Arc<Machine>) {
+    let enrolment = loop {
+        let inviter = world.machine(world.random(machine.index));
+        let attempt = async {
+            let is_cut = world.is_cut(machine.index, inviter.index)
+                || world.is_cut(inviter.index, machine.index);
+            let (process, node) = inviter.process().zip(inviter.node()).filter(|_| !is_cut)?;
+            let endpoint = process.endpoint.get().and_then(Weak::upgrade)?;
+            let (answer, answered) = tokio::sync::oneshot::channel();
+            let (key, profile) = (machine.key(), machine.profile());
+            process.run(async move {
+                if let Ok(invitation) = node.mesh().invite(INVITATION_LIFE).await {
+                    let _ = answer.send(endpoint.admit(key, invitation.request(profile)).await);
+                }
+            });
+            answered.await.ok()?.ok()
+        };
+        match tokio::time::timeout(Duration::from_secs(10), attempt).await {
+            Ok(Some(enrolment)) => break enrolment,
+            _ => tokio::time::sleep(POLL * 4).await,
+        }
+    };
+    machine.enrol(&world, |_| enrolment).await;
+    if world.zero.get().is_some() {
+        world.note_event(FaultKind::Join, vec![machine.name.clone()], "joins the mesh".into());
+    }
+}
+
+fn resolve(world: &World, targets: &[Target]) -> Vec<Arc<Machine>> {
+    let machines = world.machines();
+    let (active, leader) = {
+        let mut observer = world.observer.lock();
+        observer.note_topology(world, None);
+        (observer.active(), observer.leader())
+    };
+    let running = machines.iter().filter(|m| m.is_running() && Some(&m.name) != active.as_ref());
+    let standby = running.map(|machine| machine.index).next();
+    let is_meant = |machine: &&Arc<Machine>| {
+        machine.is_enrolled()
+            && targets.iter().any(|target| match target {
+                Target::Node(name) => machine.name == *name,
+                Target::Active => active.as_ref() == Some(&machine.name),
+                Target::Standby => standby == Some(machine.index),
+                Target::Leader => leader == Some(machine.index),
+                Target::All => true,
+            })
+    };
+    machines.iter().filter(is_meant).cloned().collect()
+}
+
+fn indexes(machines: &[Arc<Machine>]) -> Vec<usize> {
+    machines.iter().map(|machine| machine.index).collect()
+}
+
+fn names(machines: &[Arc<Machine>]) -> Vec<String> {
+    machines.iter().map(|machine| machine.name.clone()).collect()
+}
+
+/// `None` if it would cut no link.
+fn link_fault(world: &World, action: &Action, lasting: Option<Duration>) -> Option<Fault> {
+    let everyone = 0..world.network.lock().capacity;
+    let one_way = |from: &[usize], to: &[usize]| -> Vec<(usize, usize)> {
+        let pairs = from.iter().flat_map(|from| to.iter().map(|to| (*from, *to)));
+        pairs.filter(|(from, to)| from != to).collect()
+    };
+    let both_ways = |a: &[usize], b: &[usize]| [one_way(a, b), one_way(b, a)].concat();
+    let (kind, links, nodes, detail) = match action {
+        Action::Isolate(targets) => {
+            let machines = resolve(world, targets);
+            let (inside, outside): (Vec<usize>, Vec<usize>) =
+                everyone.partition(|index| indexes(&machines).contains(index));
+            (
+                FaultKind::Partition,
+                both_ways(&inside, &outside),
+                machines,
+                "cut off from the rest".into(),
+            )
+        }
+        Action::Cut { from, to } => {
+            let (from, to) = (resolve(world, from), resolve(world, to));
+            let detail = format!("messages to {} are lost", names(&to).join(", "));
+            (FaultKind::OneWayPartition, one_way(&indexes(&from), &indexes(&to)), from, detail)
+        }
+        Action::Bridge(target) => {
+            let bridge = resolve(world, std::slice::from_ref(target)).into_iter().next()?;
+            let others: Vec<usize> = everyone.filter(|index| *index != bridge.index).collect();
+            let side = |first| others.iter().copied().skip(first).step_by(2).collect::<Vec<_>>();
+            let detail = "the only link between two sides".into();
+            (FaultKind::BridgedPartition, both_ways(&side(0), &side(1)), vec![bridge], detail)
+        }
+        Action::Network(links) => {
+            let (kind, effect) = (FaultKind::BadNetwork, Effect::Links(*links));
+            return Some(Fault {
+                kind,
+                effect,
+                lasting,
+                nodes: Vec::new(),
+                detail: describe(links),
+            });
+        }
+        _ => return None,
+    };
+    let fault =
+        |links| Fault { kind, effect: Effect::Cut(links), lasting, nodes: names(&nodes), detail };
+    (!links.is_empty()).then(|| fault(links))
+}
+
+fn describe(links: &Links) -> String {
+    let (low, high) =
+        (format_duration(links.latency), format_duration(links.latency + links.jitter));
+    let rates =
+        [(links.loss, "lost"), (links.duplication, "repeated"), (links.reordering, "reordered")];
+    let rates = rates.iter().filter(|(rate, _)| *rate > 0.0);
+    let rates: String =
+        rates.map(|(rate, fate)| format!(", {:.1}% {fate}", rate * 100.0)).collect();
+    format!("messages take {low} to {high}{rates}")
+}
+
+fn repair_majority(world: &Arc<World>) {
+    let mut chosen = Vec::new();
+    let voter_sets = world.observer.lock().voter_sets(world);
+    for mut voters in voter_sets {
+        let needed = voters.len() / 2 + 1;
+        while voters.len() > needed {
+            let spare = voters.iter().filter(|voter| !chosen.contains(*voter)).count();
+            voters.sort_by_key(|voter| chosen.contains(voter));
+            voters.remove(world.random(spare.max(1)));
+        }
+        chosen.extend(voters);
+    }
+    world.retain_faults(|_, fault| {
+        fault.lasting = None;
+        match &mut fault.effect {
+            Effect::Links(_) => false,
+            Effect::On(node, blow) => matches!(blow, Blow::Drift(_)) || !chosen.contains(node),
+            Effect::Cut(links) => {
+                links.retain(|(from, to)| !chosen.contains(from) || !chosen.contains(to));
+                !links.is_empty()
+            }
+        }
+    });
+}

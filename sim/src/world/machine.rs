@@ -1,0 +1,268 @@
+//! One PC: its clock and disk, and the process that a service manager keeps running on it.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use plantmesh_core::Node;
+use plantmesh_mesh::host::Mono;
+use plantmesh_mesh::lease::Denied;
+use plantmesh_mesh::{Enrolment, Host, Mesh, NodeId, Profile, PublicKey, Storage};
+
+use super::clock::SimClock;
+use super::disk::{Drive, SimDisk};
+use super::network::SimNetwork;
+use super::ports::SimPorts;
+use super::process::Process;
+use super::{Trouble, World};
+use crate::checks::store;
+use crate::record::Promise;
+
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Machine {
+    pub index: usize,
+    pub name: String,
+    pub cell: String,
+    pub disk: Arc<Drive>,
+    pub(super) clock: SimClock,
+    state: Mutex<State>,
+}
+
+/// What the faults of the moment do to a machine.
+#[derive(Clone, Default)]
+pub(super) struct Conditions {
+    pub is_off: bool,
+    pub is_frozen: bool,
+    pub slow_sync: Option<Duration>,
+    pub is_full: bool,
+    pub drift: f64,
+    /// The source, or all, and whether the outage is silent.
+    pub plc_outages: Vec<(Option<String>, bool)>,
+}
+
+#[derive(Default)]
+struct State {
+    conditions: Conditions,
+    is_enrolled: bool,
+    process: Option<Arc<Process>>,
+    node: Option<Node>,
+    is_stopping: bool,
+    /// Down, starting, stopping or frozen.
+    absence: Trouble,
+    /// When it first ran a revision.
+    configured: Option<Duration>,
+}
+
+/// The id holds the index, and some noise so that the order of ids is not that of joining.
+pub(super) fn key_of(index: usize) -> PublicKey {
+    let mut key = [0; 32];
+    (key[0], key[7]) = ((index as u8).wrapping_mul(167).wrapping_add(90), index as u8);
+    PublicKey(key)
+}
+
+pub(super) fn index_of(id: NodeId) -> usize {
+    usize::from(id.0 as u8)
+}
+
+impl World {
+    pub(super) fn add_machine(&self, name: String, cell: String) -> Arc<Machine> {
+        let mut machines = self.machines.write();
+        let uptime = Duration::from_secs(self.random(1_000_000) as u64);
+        let absence = Trouble { is_present: true, last: None };
+        let machine = Arc::new(Machine {
+            index: machines.len(),
+            name,
+            cell,
+            disk: Arc::default(),
+            clock: SimClock::new(Mono(0) + uptime),
+            state: Mutex::new(State { absence, ..State::default() }),
+        });
+        Arc::make_mut(&mut machines).push(machine.clone());
+        machine
+    }
+}
+
+impl Machine {
+    /// The node, from when it has started until its process ends.
+    pub fn node(&self) -> Option<Node> {
+        self.state.lock().node.clone()
+    }
+
+    pub fn runs_since(&self, since: Duration) -> bool {
+        self.state.lock().absence.none_since(since)
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.state.lock().absence.is_present
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        let state = self.state.lock();
+        state.conditions.is_frozen && state.process.is_some()
+    }
+
+    pub fn has_revision_since(&self, since: Duration) -> bool {
+        self.state.lock().configured.is_some_and(|at| at <= since)
+    }
+
+    pub fn note_revision(&self, now: Duration) {
+        self.state.lock().configured.get_or_insert(now);
+    }
+
+    pub fn is_out_of_numbers(&self) -> bool {
+        let reason = Denied::NumbersExhausted.to_string();
+        let says_so =
+            |node: Node| node.roles().borrow().values().any(|role| role.reason.contains(&reason));
+        self.node().is_some_and(says_so)
+    }
+
+    pub(super) fn process(&self) -> Option<Arc<Process>> {
+        self.state.lock().process.clone()
+    }
+
+    /// Whether the source is out of reach, and if so whether silently.
+    pub(super) fn plc_outage(&self, source: &str) -> Option<bool> {
+        let state = self.state.lock();
+        let mut outages = state.conditions.plc_outages.iter();
+        outages
+            .find(|(name, _)| name.as_ref().is_none_or(|name| name == source))
+            .map(|(_, silent)| *silent)
+    }
+
+    pub(super) fn key(&self) -> PublicKey {
+        key_of(self.index)
+    }
+
+    pub(super) fn profile(&self) -> Profile {
+        let address = SocketAddr::from((Ipv4Addr::new(192, 0, 2, self.index as u8 + 1), 7400));
+        Profile { name: self.name.clone(), address, cell: self.cell.clone() }
+    }
+
+    /// What `init` and `join` do, in a process of their own that no fault is aimed at.
+    pub(super) async fn enrol(
+        self: &Arc<Self>,
+        world: &Arc<World>,
+        enrolment: impl FnOnce(&Host) -> Enrolment,
+    ) {
+        let process = Process::new(self.index);
+        let (host, disk) = self.seams(world, &process);
+        let saved = async { enrolment(&host).save(&Storage::open(&host, disk).await?).await };
+        if let Err(error) = saved.await {
+            self.report_failure(world, &format!("could not enrol: {error}"));
+        }
+        process.kill();
+        self.state.lock().is_enrolled = true;
+        world.observer.lock().note_member(world, self);
+        world.apply_faults();
+    }
+
+    pub(super) fn is_enrolled(&self) -> bool {
+        self.state.lock().is_enrolled
+    }
+
+    pub(super) fn set_conditions(self: &Arc<Self>, world: &Arc<World>, conditions: Conditions) {
+        self.clock.set_drift(conditions.drift);
+        self.disk.set_faults(conditions.slow_sync, conditions.is_full, world.now());
+        let (is_frozen, mut state) = (conditions.is_frozen, self.state.lock());
+        state.conditions = conditions;
+        if state.is_enrolled && !state.conditions.is_off && state.process.is_none() {
+            let process = state.process.insert(Process::new(self.index));
+            process.run(self.clone().supervise(world.clone(), process.clone()));
+        }
+        state.review_absence(world.now());
+        let process = state.process.clone();
+        drop(state);
+        process.into_iter().for_each(|process| process.set_frozen(is_frozen));
+    }
+
+    pub(super) fn kill(&self, world: &World) {
+        let (process, node) = {
+            let mut state = self.state.lock();
+            let ended = (state.process.take(), state.node.take());
+            state.is_stopping = false;
+            state.review_absence(world.now());
+            ended
+        };
+        if let Some(process) = process {
+            self.disk.interrupt();
+            process.kill();
+            world.observer.lock().note_roles(self.index, world.now(), Default::default());
+        }
+        drop(node);
+    }
+
+    pub(super) fn terminate(self: &Arc<Self>, world: &Arc<World>) {
+        let (Some(process), Some(node)) = (self.process(), self.node()) else {
+            return self.kill(world);
+        };
+        let mut state = self.state.lock();
+        state.is_stopping = true;
+        state.review_absence(world.now());
+        let (machine, world) = (self.clone(), world.clone());
+        process.run(async move {
+            node.hand_over().await;
+            machine.kill(&world);
+            world.apply_faults();
+        });
+    }
+
+    fn seams(&self, world: &Arc<World>, process: &Arc<Process>) -> (Host, Arc<SimDisk>) {
+        let host = Host::new(Arc::new(self.clock.clone()), process.clone(), world.dice.clone());
+        let disk =
+            SimDisk { world: world.clone(), drive: self.disk.clone(), process: process.clone() };
+        (host, Arc::new(disk))
+    }
+
+    async fn supervise(self: Arc<Self>, world: Arc<World>, process: Arc<Process>) {
+        let (host, disk) = self.seams(&world, &process);
+        let refused_before = self.disk.refused_writes();
+        let started = async {
+            let network = Arc::new(SimNetwork { world: world.clone(), process: process.clone() });
+            let mesh =
+                Mesh::start(host.clone(), Storage::open(&host, disk).await?, network).await?;
+            let ports = Arc::new(SimPorts { world: world.clone(), process: process.clone() });
+            anyhow::Ok(Node::start(mesh, ports).await?)
+        };
+        match started.await {
+            Ok(node) => {
+                self.adopt(&world, &process, node);
+                self.report_failure(&world, &format!("stopped: {}", host.failed().await));
+            }
+            // The disk's fault, and it says so.
+            Err(_) if self.disk.refused_writes() > refused_before => {}
+            Err(error) => self.report_failure(&world, &format!("could not start: {error}")),
+        }
+        self.kill(&world);
+        tokio::spawn(async move {
+            tokio::time::sleep(RESTART_PAUSE).await;
+            world.apply_faults();
+        });
+    }
+
+    fn adopt(&self, world: &Arc<World>, process: &Process, node: Node) {
+        process.run(store::run_client(world.clone(), self.index, node.mesh().clone()));
+        let (mut roles, index, observed) = (node.roles(), self.index, world.clone());
+        process.run(async move {
+            while roles.changed().await.is_ok() {
+                let roles = roles.borrow_and_update().clone();
+                observed.observer.lock().note_roles(index, observed.now(), roles);
+            }
+        });
+        let mut state = self.state.lock();
+        state.node = Some(node);
+        state.review_absence(world.now());
+    }
+
+    fn report_failure(&self, world: &World, what: &str) {
+        let detail = format!("{} {what}", self.name);
+        world.observer.lock().findings.violated(Promise::NoCrash, world.now(), detail);
+    }
+}
+
+impl State {
+    fn review_absence(&mut self, now: Duration) {
+        self.absence.set(self.node.is_none() || self.is_stopping || self.conditions.is_frozen, now);
+    }
+}

@@ -1,0 +1,125 @@
+//! Simulated PLCs, and the wire to the subscriber.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{AbortHandle, Abortable, BoxFuture};
+use plantmesh_core::plant::Source;
+use plantmesh_core::ports::{Output, Ports};
+use plantmesh_core::tags::{Granted, SourceTags};
+use plantmesh_pubsub::{BuiltInType, Value};
+
+use super::World;
+use super::faults::Trap;
+use super::process::Process;
+use crate::plant::UNKNOWN_HOST;
+
+const CONNECT_TIME: Duration = Duration::from_millis(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(400);
+const PUBLISH_PERIOD: Duration = Duration::from_millis(250);
+/// Only this many tags of a source change, so that a large plant costs little to simulate.
+const CHANGING_TAGS: usize = 8;
+
+#[derive(Clone)]
+pub(super) struct SimPorts {
+    pub world: Arc<World>,
+    pub process: Arc<Process>,
+}
+
+struct StopOnDrop(AbortHandle);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Ports for SimPorts {
+    fn read_source(&self, source: &Source, tags: Arc<SourceTags>) -> Box<dyn Send + Sync> {
+        let (handle, registration) = AbortHandle::new_pair();
+        let reading = Abortable::new(self.clone().read(source.clone(), tags), registration);
+        self.process.run(async { _ = reading.await });
+        Box::new(StopOnDrop(handle))
+    }
+
+    fn open_output(&self, url: &str) -> BoxFuture<'static, io::Result<Box<dyn Output>>> {
+        let (ports, machine) = (self.clone(), self.world.machine(self.process.machine));
+        let is_unknown = url.starts_with(&format!("{UNKNOWN_HOST}{}:", machine.index));
+        Box::pin(async move {
+            // A node opens outputs between any two revisions, so none passes unseen.
+            ports.world.observer.lock().note_revision(&ports.world, &machine);
+            match is_unknown {
+                true => Err(io::Error::other("the name does not resolve")),
+                false => Ok(Box::new(ports) as Box<dyn Output>),
+            }
+        })
+    }
+}
+
+impl SimPorts {
+    async fn read(self, source: Source, tags: Arc<SourceTags>) {
+        let machine = self.world.machine(self.process.machine);
+        let outage = || machine.plc_outage(&source.name);
+        let sample = |count: usize| {
+            let now = self.world.elapsed();
+            let tags = source.tags.iter().take(count).enumerate();
+            tags.map(move |(index, tag)| (index, value(tag.data_type, now, index).into()))
+        };
+        loop {
+            tokio::time::sleep(if outage() == Some(true) { CONNECT_TIMEOUT } else { CONNECT_TIME })
+                .await;
+            if outage().is_none() {
+                let (sampling, keep_alive) = (Some(source.sampling), PUBLISH_PERIOD);
+                tags.connected(Granted { refused: Vec::new(), sampling, keep_alive });
+                tags.update(sample(usize::MAX));
+                while outage() != Some(false) && tags.patience().is_some() {
+                    tokio::time::sleep(PUBLISH_PERIOD).await;
+                    if outage().is_none() {
+                        tags.update(sample(CHANGING_TAGS));
+                    }
+                }
+            }
+            tags.down("the PLC does not answer");
+            tokio::time::sleep(RECONNECT_PAUSE).await;
+        }
+    }
+}
+
+/// A changing tag of a wide type holds the millisecond of its sampling, so that a subscriber can
+/// tell its age. Every other number is zero.
+fn value(data_type: Option<BuiltInType>, now: Duration, index: usize) -> Value {
+    let millis = if index < CHANGING_TAGS { now.as_millis() as u32 } else { 0 };
+    match data_type.unwrap_or(BuiltInType::Double) {
+        BuiltInType::Double => Value::Double(millis.into()),
+        BuiltInType::Int64 => Value::Int64(millis.into()),
+        BuiltInType::UInt64 => Value::UInt64(millis.into()),
+        BuiltInType::Int32 => Value::Int32(millis as i32),
+        BuiltInType::UInt32 => Value::UInt32(millis),
+        BuiltInType::Float => Value::Float(millis as f32),
+        BuiltInType::Int16 => Value::Int16(0),
+        BuiltInType::UInt16 => Value::UInt16(0),
+        BuiltInType::SByte => Value::SByte(0),
+        BuiltInType::Byte => Value::Byte(0),
+        BuiltInType::Boolean => Value::Boolean(true),
+        BuiltInType::String => Value::String(Some("text".into())),
+        _ => Value::Null,
+    }
+}
+
+impl Output for SimPorts {
+    fn send(&self, message: &[u8]) -> io::Result<()> {
+        let (world, machine) = (self.world.clone(), self.world.machine(self.process.machine));
+        let Some(decoded) = world.observer.lock().note_lease_check(&world, &machine, message)
+        else {
+            return Ok(());
+        };
+        world.trace(machine.index, machine.index, message);
+        let was_frozen = world.spring(machine.index, Trap::Send);
+        self.process.when_running(move || {
+            world.observer.lock().hear(&world, &machine, &decoded, was_frozen);
+        });
+        Ok(())
+    }
+}
