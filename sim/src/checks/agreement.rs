@@ -58,17 +58,12 @@ pub(crate) fn judge(
     }
 }
 
-/// A node that activated a revision before it heard of another's refusal stays on it, and one that
-/// refused after the deployment had ended keeps what it had.
+/// A node that refused the target after its deployment had ended keeps what it had.
 fn runs_what_it_should(history: &[DeploymentReport], name: &str, revision: Option<&str>) -> bool {
-    for deployment in history {
-        if revision == Some(&deployment.revision) {
-            return true;
-        }
-        if deployment.outcome != Outcome::PartiallyFailed {
-            return deployment.nodes.get(name).is_none_or(|progress| *progress == Progress::Failed)
-                && deployment.reasons.contains_key(name);
-        }
-    }
-    true
+    let target = history.iter().find(|deployment| deployment.outcome != Outcome::PartiallyFailed);
+    target.is_none_or(|target| {
+        let has_refused = target.reasons.contains_key(name)
+            && target.nodes.get(name).is_none_or(|progress| *progress == Progress::Failed);
+        revision == Some(&target.revision) || has_refused
+    })
 }

@@ -202,6 +202,11 @@ impl Deployment {
             nodes.insert(name.clone(), progress);
             reasons.extend(reason.map(|reason| (name.clone(), reason)));
         }
+        for member in mesh.roster().borrow().members().filter(|m| !self.expects(m.id())) {
+            let refusal = self.detail(member.id(), &[Ack::FailedLate]);
+            let refusal = refusal.map(|why| String::from_utf8_lossy(why).into_owned());
+            reasons.extend(refusal.map(|why| (member.profile.name.clone(), why)));
+        }
         let Header { author, revision, .. } = &self.header;
         let (author, revision) = (author.clone(), revision.clone());
         let (id, outcome) = (self.id(), self.outcome());

@@ -79,16 +79,19 @@ impl Rollout {
         }
     }
 
+    /// The target can be older than what runs: a node that activated a revision before it heard of
+    /// another's refusal goes back, so that the cell runs one plant.
+    ///
     /// Each step that waits ends the call, so that the next one starts from fresh documents.
     async fn step(&mut self, target: &Deployment) {
         let me = self.mesh.me().id();
         self.prepared.take_if(|(serial, _)| *serial != target.serial);
-        if self.active >= Some(target.serial) || target.has(me, &[Ack::FailedLate]) {
-            if self.active == Some(target.serial) {
-                self.acknowledge(target.serial, Ok(()));
-            }
+        if self.active == Some(target.serial) {
+            self.acknowledge(target.serial, Ok(()));
         } else if self.prepared.is_none() {
-            self.prepare(target).await;
+            if !target.has(me, &[Ack::FailedLate]) {
+                self.prepare(target).await;
+            }
         } else if self.cell_has_prepared(target)
             && let Some((serial, artifact)) = self.prepared.take()
         {
@@ -115,7 +118,8 @@ impl Rollout {
         let (peers, own_cell) = (self.mesh.peers(), &self.mesh.me().profile.cell);
         let cell = target.header.expected.iter().filter(|node| node.cell == *own_cell);
         cell.map(|node| NodeId(node.id)).all(|node| {
-            target.has(node, &[Ack::Prepared, Ack::FailedLate]) || peers.borrow().is_dead(node)
+            target.has(node, &[Ack::Prepared, Ack::Applied, Ack::AppliedLate, Ack::FailedLate])
+                || peers.borrow().is_dead(node)
         })
     }
 

@@ -6,10 +6,11 @@ pub mod udp;
 use std::io;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use plantmesh_core::plant::Source;
 use plantmesh_core::ports::{Output, Ports};
 use plantmesh_core::tags::SourceTags;
-use tokio::runtime::Handle;
+use plantmesh_mesh::host::{Host, Lane};
 use tokio::sync::oneshot;
 
 /// The `pki_dir` of an async-opcua client or server without certificates. It creates folders there
@@ -17,23 +18,27 @@ use tokio::sync::oneshot;
 pub const NO_PKI_DIR: &str = "/dev/null";
 
 pub struct SystemPorts {
-    data_runtime: Handle,
+    host: Host,
 }
 
 impl SystemPorts {
-    pub fn new(data_runtime: Handle) -> Self {
-        Self { data_runtime }
+    pub fn new(host: Host) -> Self {
+        Self { host }
     }
 }
 
 impl Ports for SystemPorts {
     fn read_source(&self, source: &Source, tags: Arc<SourceTags>) -> Box<dyn Send + Sync> {
         let (stop_on_drop, stop) = oneshot::channel();
-        self.data_runtime.spawn(plc::read(source.clone(), tags, stop));
+        self.host.spawn(Lane::Data, plc::read(source.clone(), tags, stop));
         Box::new(stop_on_drop)
     }
 
-    fn open_output(&self, url: &str) -> io::Result<Box<dyn Output>> {
-        Ok(Box::new(udp::UdpOutput::open(url)?))
+    fn open_output(&self, url: &str) -> BoxFuture<'static, io::Result<Box<dyn Output>>> {
+        let url = url.to_owned();
+        Box::pin(async {
+            let output = tokio::task::spawn_blocking(move || udp::UdpOutput::open(&url)).await??;
+            Ok(Box::new(output) as Box<dyn Output>)
+        })
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use plantmesh_core::Node;
 use plantmesh_mesh::Mesh;
-use plantmesh_mesh::host::Lane;
 use plantmesh_mesh::system::{Quic, Threads};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -52,7 +51,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
 
     let storage = dir.storage(&threads.host()).await?;
     let mesh = Mesh::start(threads.host(), storage, quic).await?;
-    let ports = Arc::new(SystemPorts::new(threads.handle(Lane::Data)));
+    let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
     let api = admin::server::router(mesh.clone(), node.clone(), &admin_token);
     tokio::spawn(axum::serve(admin_listener, api).into_future());

@@ -1,6 +1,6 @@
 //! The client against the simulated press.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use opcua::server::Limits;
@@ -11,7 +11,6 @@ use plantmesh_core::tags::{QUIET_LIMIT, SourceTags};
 use plantmesh_mesh::system::Threads;
 use plantmesh_pubsub::{StatusCode, Value};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -20,6 +19,8 @@ use crate::demo_plc;
 
 const COUNT: &str = "nsu=urn:example:press;s=Count";
 const RUNNING: &str = "nsu=urn:example:press;s=Running";
+
+static THREADS: LazyLock<Threads> = LazyLock::new(|| Threads::start().unwrap());
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cable {
@@ -62,8 +63,8 @@ fn read(endpoint: &str, nodes: &[&str]) -> (Arc<SourceTags>, Box<dyn Send + Sync
         sampling: Duration::from_millis(10),
         tags: nodes.iter().map(tag).collect(),
     };
-    let tags = Arc::new(SourceTags::new(&source, Threads::start().unwrap().host().clock));
-    (tags.clone(), SystemPorts::new(Handle::current()).read_source(&source, tags))
+    let tags = Arc::new(SourceTags::new(&source, THREADS.host().clock));
+    (tags.clone(), SystemPorts::new(THREADS.host()).read_source(&source, tags))
 }
 
 async fn until(tags: &SourceTags, condition: impl Fn() -> bool) {
