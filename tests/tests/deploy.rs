@@ -59,7 +59,10 @@ fn a_dead_node_times_a_deployment_out_and_applies_it_on_its_return() {
     output.assert_refused(&["timed out"]);
     let report: DeploymentReport = output.json();
     assert_eq!((report.outcome, report.nodes["c"]), (Outcome::TimedOut, Progress::Applying));
-    assert!(report.reasons.contains_key("c"), "{report:?}");
+    assert!(
+        report.warnings.iter().any(|text| text.contains("Node c is not answering")),
+        "{report:?}"
+    );
 
     let expect_revision = |line: &Line, name: &str| {
         line.cluster[name].wait_for_status("the new revision", |status| {

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use plantmesh_core::report::{SourceState, Status};
-use plantmesh_tests::{Line, Signal};
+use plantmesh_tests::{Line, Signal, wait_until};
 
 /// The fencing token of the line's one stream.
 fn token(line: &Line) -> u64 {
@@ -109,23 +109,28 @@ fn sigterm_hands_over_with_no_number_skipped() {
 #[test]
 fn the_log_says_why_a_role_changed() {
     let mut line = Line::running("relaxed");
-    let expect_reason = |line: &Line, node: &str, role: &str, words: &[&str]| {
-        let entry = line.cluster[node].wait_for_log(&[&[role, "reason"], words].concat());
-        assert!(entry["reason"].is_string(), "{entry}");
+    let expect_reason = |line: &Line, node: &str, role: &str, words: &str| {
+        wait_until(&format!("node {node} to log the role {role}, and {words:?}"), || {
+            line.cluster[node].log().iter().any(|entry| {
+                entry["role"] == role
+                    && entry["lease"] == "lease/pubsub/live/fast"
+                    && entry["reason"].as_str().is_some_and(|reason| reason.contains(words))
+            })
+        });
     };
 
     let first = line.cluster.active();
-    expect_reason(&line, &first, "active", &[]);
+    expect_reason(&line, &first, "active", "free lease");
     line.takeover_after(|cluster| cluster[&first].terminate());
-    expect_reason(&line, &first, "standby", &["hand"]);
+    expect_reason(&line, &first, "none", "shutting down");
     let second = line.cluster.active();
-    expect_reason(&line, &second, "active", &["hand"]);
+    expect_reason(&line, &second, "active", &format!("{first} handed over"));
 
     restart(&mut line, &first);
     line.takeover_after(|cluster| cluster[&second].freeze());
-    expect_reason(&line, &line.cluster.active(), "active", &["lapse"]);
+    expect_reason(&line, &line.cluster.active(), "active", &format!("took over from {second}"));
     line.cluster[&second].thaw();
-    expect_reason(&line, &second, "standby", &["lapse"]);
+    expect_reason(&line, &second, "standby", "lapsed");
 }
 
 /// Promise P8, for a PLC that goes away and for one that goes quiet.

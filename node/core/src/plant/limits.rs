@@ -16,8 +16,6 @@ pub const TAGS_MAX: usize = 250_000;
 pub const FIELDS_MAX: usize = 1_000_000;
 /// The payload header counts its DataSetMessages in one byte.
 pub const GROUP_WRITERS_MAX: usize = 255;
-/// The largest UDP payload over IPv4.
-pub const DATAGRAM_BYTES_MAX: usize = 65_507;
 
 /// Part 14 keeps 0 for "none" and the upper half for ids that a publisher assigns itself.
 pub const WIRE_IDS: RangeInclusive<u16> = 1..=0x7FFF;

@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use humantime::format_duration;
-use plantmesh_pubsub::PublisherId;
+use plantmesh_pubsub::{DATAGRAM_BYTES_MAX, PublisherId};
 
-use super::limits::{
-    DATAGRAM_BYTES_MAX, DURATIONS, FIELDS_MAX, GROUP_WRITERS_MAX, TAGS_MAX, WIRE_IDS,
-};
+use super::limits::{DURATIONS, FIELDS_MAX, GROUP_WRITERS_MAX, TAGS_MAX, WIRE_IDS};
 use super::{Field, Group, Plant, Publisher, Source, Tag, Writer, datagram, names, node_id, url};
 use crate::diagnostic::{Problem, quoted};
 
