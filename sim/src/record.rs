@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use plantmesh_core::publishing::Role;
 use plantmesh_core::report::DeploymentReport;
+pub use plantmesh_judges::{Promise, StreamRecord, Stretch, Violation};
 use serde::{Deserialize, Serialize};
 
 use crate::scenario::Scenario;
@@ -130,36 +131,6 @@ pub struct Topology {
     pub leader: Option<usize>,
 }
 
-/// One data set writer's messages, as a subscriber saw them.
-#[derive(Clone, Debug, Default)]
-pub struct StreamRecord {
-    /// Such as "publisher 2234, writer 1".
-    pub name: String,
-    /// What lies between two stretches is a gap.
-    pub stretches: Vec<Stretch>,
-    /// Messages that a frozen node sent late, and that a subscriber drops.
-    pub late: u64,
-}
-
-impl StreamRecord {
-    pub fn takeovers(&self) -> usize {
-        self.stretches.windows(2).filter(|pair| pair[0].sender != pair[1].sender).count()
-    }
-}
-
-/// Messages from one node, on time and with consecutive numbers.
-#[derive(Clone, Debug)]
-pub struct Stretch {
-    pub sender: String,
-    pub from: Duration,
-    pub until: Duration,
-    /// Sequence numbers, with each 16-bit wrap counted in.
-    pub first: u64,
-    pub last: u64,
-    /// The spans in which its messages had a Bad field.
-    pub bad: Vec<(Duration, Duration)>,
-}
-
 #[derive(Clone, Debug)]
 pub struct DeploymentRecord {
     pub at: Duration,
@@ -167,45 +138,4 @@ pub struct DeploymentRecord {
     pub report: DeploymentReport,
     /// When each node was first seen to run it, by name.
     pub applied: BTreeMap<String, Duration>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Promise {
-    P1,
-    P2,
-    P3,
-    P4,
-    P6,
-    P8,
-    #[serde(rename = "liveness")]
-    Liveness,
-    #[serde(rename = "no-crash")]
-    NoCrash,
-}
-
-impl Promise {
-    pub const ALL: [Promise; 8] = {
-        use Promise::*;
-        [P1, P2, P3, P4, P6, P8, Liveness, NoCrash]
-    };
-
-    pub fn statement(self) -> &'static str {
-        match self {
-            Promise::P1 => "At most one node drives a stream, and fencing tokens only rise.",
-            Promise::P2 => "A successor continues above every number that its predecessor used.",
-            Promise::P3 => "A healthy active node is not interrupted by the faults of others.",
-            Promise::P4 => "Strong keys are linearizable, and acknowledged writes survive.",
-            Promise::P6 => "All nodes agree on the revision and on each deployment's outcome.",
-            Promise::P8 => "A value is never sent as Good once its source has gone away.",
-            Promise::Liveness => "Publishing resumes once a majority of voters is healthy.",
-            Promise::NoCrash => "No node stops by itself.",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Violation {
-    pub promise: Promise,
-    pub at_s: f64,
-    pub detail: String,
 }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::Findings;
-use crate::record::{Promise, StreamRecord, Stretch};
+use crate::{Findings, Promise};
 
 /// Subscribers drop a number that is further ahead than this.
 const STEP_MAX: i16 = 16_384;
@@ -37,6 +36,36 @@ pub struct Heard<'a> {
     pub was_frozen: bool,
     pub interval: Duration,
     pub keep_alive: Duration,
+}
+
+/// One data set writer's messages, as a subscriber saw them.
+#[derive(Clone, Debug, Default)]
+pub struct StreamRecord {
+    /// Such as "publisher 2234, writer 1".
+    pub name: String,
+    /// What lies between two stretches is a gap.
+    pub stretches: Vec<Stretch>,
+    /// Messages that a frozen node sent late, and that a subscriber drops.
+    pub late: u64,
+}
+
+impl StreamRecord {
+    pub fn takeovers(&self) -> usize {
+        self.stretches.windows(2).filter(|pair| pair[0].sender != pair[1].sender).count()
+    }
+}
+
+/// Messages from one node, on time and with consecutive numbers.
+#[derive(Clone, Debug)]
+pub struct Stretch {
+    pub sender: String,
+    pub from: Duration,
+    pub until: Duration,
+    /// Sequence numbers, with each 16-bit wrap counted in.
+    pub first: u64,
+    pub last: u64,
+    /// The spans in which its messages had a Bad field.
+    pub bad: Vec<(Duration, Duration)>,
 }
 
 #[derive(Default)]

@@ -1,0 +1,71 @@
+//! The promises, and what a run found out about them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// One broken promise tends to show again with every message.
+const VIOLATIONS_PER_PROMISE_MAX: usize = 5;
+
+/// How often each promise was checked, and where it was broken.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub checks: BTreeMap<Promise, u64>,
+    pub violations: Vec<Violation>,
+}
+
+impl Findings {
+    pub fn checked(&mut self, promise: Promise) {
+        *self.checks.entry(promise).or_default() += 1;
+    }
+
+    pub fn violated(&mut self, promise: Promise, at: Duration, detail: String) {
+        let earlier = self.violations.iter().filter(|violation| violation.promise == promise);
+        if earlier.count() < VIOLATIONS_PER_PROMISE_MAX {
+            tracing::error!(?promise, "{detail}");
+            self.violations.push(Violation { promise, at_s: at.as_secs_f64(), detail });
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Promise {
+    P1,
+    P2,
+    P3,
+    P4,
+    P6,
+    P8,
+    #[serde(rename = "liveness")]
+    Liveness,
+    #[serde(rename = "no-crash")]
+    NoCrash,
+}
+
+impl Promise {
+    pub const ALL: [Promise; 8] = {
+        use Promise::*;
+        [P1, P2, P3, P4, P6, P8, Liveness, NoCrash]
+    };
+
+    pub fn statement(self) -> &'static str {
+        match self {
+            Promise::P1 => "At most one node drives a stream, and fencing tokens only rise.",
+            Promise::P2 => "A successor continues above every number that its predecessor used.",
+            Promise::P3 => "A healthy active node is not interrupted by the faults of others.",
+            Promise::P4 => "Strong keys are linearizable, and acknowledged writes survive.",
+            Promise::P6 => "All nodes agree on the revision and on each deployment's outcome.",
+            Promise::P8 => "A value is never sent as Good once its source has gone away.",
+            Promise::Liveness => "Publishing resumes once a majority of voters is healthy.",
+            Promise::NoCrash => "No node stops by itself.",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Violation {
+    pub promise: Promise,
+    pub at_s: f64,
+    pub detail: String,
+}
