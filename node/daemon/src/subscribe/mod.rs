@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::{durations, terminal};
 pub use listener::Listener;
 use summary::Summary;
 
@@ -24,7 +25,7 @@ pub struct Args {
     /// opc.udp://0.0.0.0:4840
     url: String,
     /// End after this long, such as 10s
-    #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = durations::parse)]
     duration: Option<Duration>,
     /// End after this many messages
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -32,7 +33,7 @@ pub struct Args {
     /// The publisher's keep-alive time. A longer silence is reported, and after twice as long any
     /// sequence number is accepted
     #[arg(long, value_name = "DURATION", default_value = "1s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = durations::parse)]
     keep_alive: Duration,
 }
 
@@ -40,8 +41,7 @@ pub struct Args {
 pub fn run(args: Args, json: bool) -> Result<()> {
     let interrupted = watch_for_interrupt().context("cannot watch for Ctrl-C")?;
     let listener = Listener::bind(&args.url)?.with_keep_alive(args.keep_alive);
-    // Advice is not worth failing for.
-    let _ = writeln!(io::stderr(), "Listening on {}. Ctrl-C ends.", listener.address()?);
+    terminal::note(format_args!("Listening on {}. Ctrl-C ends.", listener.address()?));
     let printed = if json {
         follow(listener, &args, &interrupted, &mut io::stderr())
             .and_then(|summary| writeln!(io::stdout(), "{:#}", summary.to_json()))

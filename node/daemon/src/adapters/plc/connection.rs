@@ -68,7 +68,6 @@ fn client() -> Result<Client> {
         .session_retry_limit(0)
         .session_timeout(SESSION_TIMEOUT_MS)
         .request_timeout(ANSWER_TIMEOUT)
-        .ignore_clock_skew(true)
         .max_message_size(MESSAGE_BYTES_MAX)
         .max_chunk_count(MESSAGE_BYTES_MAX / CHUNK_BYTES_MIN)
         .max_string_length(MESSAGE_BYTES_MAX)

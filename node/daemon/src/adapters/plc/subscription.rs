@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use opcua::client::services::{
     CreateMonitoredItems, CreateSubscription, ModifySubscription, Publish,
 };
@@ -137,7 +137,9 @@ pub async fn receive(session: &Session, subscription_id: u32, tags: &SourceTags)
         else {
             break;
         };
-        let message = response.context("the link to the PLC broke")?.notification_message;
+        let message = response
+            .map_err(|error| anyhow!("the link to the PLC broke: {}", error.status()))?
+            .notification_message;
         let notifications = message.notification_data.unwrap_or_default();
         let number = message.sequence_number;
         if !notifications.is_empty() {

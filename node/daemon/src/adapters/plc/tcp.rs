@@ -10,12 +10,14 @@ use std::time::Duration;
 use opcua::client::ConnectionSource;
 use opcua::client::transport::{
     Connector, OutgoingMessage, SecureChannelState, StreamConnection, StreamConnector,
-    TcpTransport, TransportConfiguration,
+    TcpTransport, Transport, TransportConfiguration, TransportPollResult,
 };
 use opcua::core::comms::tcp_codec::TcpCodec;
 use opcua::core::comms::url::hostname_port_from_url;
 use opcua::core::constants::DEFAULT_OPC_UA_SERVER_PORT;
-use opcua::types::{DecodingOptions, EndpointDescription, Error, StatusCode};
+use opcua::types::{
+    ChannelSecurityToken, DateTime, DecodingOptions, EndpointDescription, Error, StatusCode,
+};
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -36,19 +38,51 @@ impl ConnectionSource for Tcp {
 }
 
 impl Connector for Tcp {
-    type Transport = TcpTransport;
+    type Transport = OwnClockTransport;
 
     async fn connect(
         &self,
         channel: Arc<SecureChannelState>,
         outgoing: mpsc::Receiver<OutgoingMessage>,
         config: TransportConfiguration,
-    ) -> Result<TcpTransport, Error> {
-        StreamConnector::new(open, self.0.clone()).connect(channel, outgoing, config).await
+    ) -> Result<OwnClockTransport, Error> {
+        let connector = StreamConnector::new(open, self.0.clone());
+        let tcp = connector.connect(channel.clone(), outgoing, config).await?;
+        Ok(OwnClockTransport { tcp, channel, dated: None })
     }
 
     fn default_endpoint(&self) -> EndpointDescription {
         self.0.as_str().into()
+    }
+}
+
+/// Dates each token of the secure channel by this PC's clock, so that it is renewed on time however
+/// wrong the PLC's clock is. The library's `ignore_clock_skew` would do that too, but it also
+/// shifts every DateTime value that the PLC sends.
+pub struct OwnClockTransport {
+    tcp: TcpTransport,
+    channel: Arc<SecureChannelState>,
+    dated: Option<DateTime>,
+}
+
+impl Transport for OwnClockTransport {
+    async fn poll(&mut self) -> TransportPollResult {
+        let polled = self.tcp.poll().await;
+        let mut channel = self.channel.secure_channel().write();
+        if self.dated != Some(channel.token_created_at()) {
+            let token = ChannelSecurityToken {
+                channel_id: channel.secure_channel_id(),
+                token_id: channel.token_id(),
+                created_at: *self.dated.insert(DateTime::now()),
+                revised_lifetime: channel.token_lifetime(),
+            };
+            channel.set_security_token(token);
+        }
+        polled
+    }
+
+    fn connected_url(&self) -> &str {
+        self.tcp.connected_url()
     }
 }
 

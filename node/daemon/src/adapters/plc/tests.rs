@@ -153,3 +153,17 @@ async fn dropping_the_reader_frees_the_only_session_slot() {
     until(&second, || second.status().state != SourceState::Connecting).await;
     assert_eq!(second.status().detail, None);
 }
+
+#[tokio::test]
+async fn a_date_time_is_not_shifted_by_a_connection_s_estimate_of_the_clock_skew() {
+    const SERVER_START_TIME: &str = "i=2257";
+    let (endpoint, _cable) = press(|_| {}).await;
+    let mut times = Vec::new();
+    for _ in 0..2 {
+        let (tags, _reading) = read(&endpoint, &[SERVER_START_TIME]);
+        until_state(&tags, SourceState::Connected).await;
+        times.push(tags.read().get(0).value.clone());
+    }
+    assert!(matches!(times[0], Value::DateTime(_)));
+    assert_eq!(times[0], times[1]);
+}
