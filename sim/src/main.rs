@@ -1,18 +1,38 @@
-fn main() {
-    let seed: u64 = std::env::args().nth(1).unwrap().parse().unwrap();
-    let nodes = std::env::args().nth(2).map(|n| n.parse().unwrap());
-    let scenario = plantmesh_sim::draw(seed, nodes);
-    if let Ok(filter) = std::env::var("RUST_LOG") {
-        eprintln!("{:?}", plantmesh_sim::scenario::Scenario { events: vec![], ..scenario.clone() });
-        plantmesh_sim::log_to_stderr(&filter);
-    }
-    let r = plantmesh_sim::run(&scenario, None, seed).unwrap();
-    println!(
-        "{seed} n={} {:.8} {:?} tk={} {:?}",
-        r.nodes.len(),
-        r.trace_hash,
-        r.wall,
-        r.takeovers(),
-        r.violations
-    );
+//! The `plantmesh-sim` command.
+
+mod cli;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use plantmesh_core::diagnostic::printable;
+
+/// Runs plantmesh's own code on a simulated network, disk and clock, and checks its promises.
+#[derive(Parser)]
+#[command(name = "plantmesh-sim", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Play one scenario, or the faults that a seed draws
+    Run(cli::run::Args),
+    /// Play many seeds on all cores, and shrink those that fail
+    Sweep(cli::sweep::Args),
+    /// Print the scenario that a seed draws
+    Draw(cli::draw::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(args) => cli::run::run(&args),
+        Command::Sweep(args) => cli::sweep::run(&args),
+        Command::Draw(args) => cli::draw::run(&args),
+    };
+    result.unwrap_or_else(|error| {
+        cli::screen::note(format_args!("error: {}", printable(&format!("{error:#}"))));
+        ExitCode::FAILURE
+    })
 }

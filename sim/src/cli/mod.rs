@@ -1,0 +1,12 @@
+//! The subcommands, and the options that they share.
+
+mod child;
+pub mod draw;
+mod files;
+mod options;
+pub mod run;
+pub mod screen;
+mod shrink;
+mod summary;
+pub mod sweep;
+mod tally;
