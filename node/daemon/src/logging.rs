@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 
@@ -21,17 +21,27 @@ pub enum Format {
     Json,
 }
 
-/// Dropping it writes the queued lines, and gives up after about a second.
 pub struct Log {
-    _flush: WorkerGuard,
+    flush_on_drop: WorkerGuard,
+}
+
+impl Log {
+    /// Writes the queued lines, unless standard error has stalled.
+    pub async fn finish(self) {
+        // A guard that cannot flush says so on standard output, which may be the same stalled pipe.
+        let flush = tokio::task::spawn_blocking(move || drop(self.flush_on_drop));
+        let _ = tokio::time::timeout(Duration::from_secs(1), flush).await;
+    }
 }
 
 /// Starts logging for the whole process. Needs a tokio runtime.
 pub fn start(format: Format) -> Result<Log> {
     let chosen = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty());
-    let filter = EnvFilter::try_new(chosen.as_deref().unwrap_or(DEFAULT_FILTER))
-        .context("cannot use RUST_LOG (write it like `plantmesh=debug`, or unset it)")?;
-    let (writer, flush) = NonBlockingBuilder::default()
+    let filter =
+        EnvFilter::try_new(chosen.as_deref().unwrap_or(DEFAULT_FILTER)).map_err(|error| {
+            anyhow!("RUST_LOG: {error}; write it like `plantmesh=debug`, or unset it")
+        })?;
+    let (writer, flush_on_drop) = NonBlockingBuilder::default()
         .lossy(true)
         .buffered_lines_limit(QUEUED_LINES_MAX)
         .thread_name("log")
@@ -48,7 +58,7 @@ pub fn start(format: Format) -> Result<Log> {
         let backtrace = std::backtrace::Backtrace::capture();
         tracing::error!(%backtrace, "{panic}");
     }));
-    Ok(Log { _flush: flush })
+    Ok(Log { flush_on_drop })
 }
 
 async fn report_dropped_lines(counter: ErrorCounter) {

@@ -121,7 +121,10 @@ async fn deploy(
     let body = body.map_err(|rejection| match rejection.status() {
         status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
             status,
-            format!("the body is larger than the {ARTIFACT_BYTES_MAX} bytes an artifact may have"),
+            format!(
+                "the body is larger than the {} MiB that an artifact may have",
+                ARTIFACT_BYTES_MAX >> 20
+            ),
         ),
         _ => Refusal::bad_request(rejection),
     })?;

@@ -75,7 +75,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
             1
         }
     };
-    drop(log);
+    log.finish().await;
     // Returning would release the lock while other threads can still write to the directory.
     std::process::exit(exit_status)
 }

@@ -97,22 +97,24 @@ impl Screen {
     pub fn takeover(self, takeover: &Takeover) -> Result<()> {
         let Takeover { from, to, gap_ms, last_sequence_number, first_sequence_number, .. } =
             takeover;
+        let wrap =
+            if first_sequence_number < last_sequence_number { " (16 bits wrap)" } else { "" };
         self.line(format_args!(
             "  {} The stream is back after a gap of {}.\n  \
-             Sequence numbers go from {last_sequence_number} to {first_sequence_number}, past all \
-             that node {from} had reserved.",
+             Sequence numbers go from {last_sequence_number} to {first_sequence_number}{wrap}, past \
+             all that node {from} had reserved.",
             style(format!("Takeover by node {to}.")).green().bold(),
             style(format!("{gap_ms:.0} ms")).bold(),
         ))
     }
 
     pub fn summary(self, summary: &Summary) -> Result<()> {
-        let gaps: Vec<_> =
-            summary.takeovers.iter().map(|takeover| format!("{:.0}", takeover.gap_ms)).collect();
-        let gaps = match gaps.len() {
-            0 => String::new(),
-            1 => format!(", with a gap of {} ms", gaps[0]),
-            _ => format!(", with gaps of {} ms", gaps.join(", ")),
+        let mut gaps: Vec<_> = summary.takeovers.iter().map(|takeover| takeover.gap_ms).collect();
+        gaps.sort_by(f64::total_cmp);
+        let gaps = match gaps.as_slice() {
+            [] => String::new(),
+            [only] => format!(", with a gap of {only:.0} ms"),
+            [shortest, .., longest] => format!(", with gaps of {shortest:.0} to {longest:.0} ms"),
         };
         self.line(format_args!(
             "\n{}{gaps}.\n{} messages, of which {} repeated a number or came out of order.\n\

@@ -46,7 +46,7 @@ impl<'a> Show<'a> {
             self.look_at(&mut fleet).await?;
             self.screen.headings()?;
             loop {
-                self.flow_while(pause(CALM)).await?;
+                self.flow_while(pause(CALM.min(duration / 3))).await?;
                 let (active, is_leader) = self.look_at(&mut fleet).await?;
                 if self.started.elapsed() > last_kill {
                     continue;
