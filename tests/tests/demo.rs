@@ -1,5 +1,7 @@
 //! `plantmesh demo`.
 
+use std::fs::File;
+
 use plantmesh_tests::{Machine, Signal, wait_until};
 use serde_json::Value;
 
@@ -35,6 +37,24 @@ fn the_demo_shows_values_a_kill_and_the_takeover_with_its_gap() {
 fn a_demo_that_is_too_short_for_a_takeover_ends_by_itself_and_says_so() {
     let output = Machine::loopback().plantmesh(&["demo", "--for", "100ms"]);
     output.assert_refused(&["before any takeover", "--for"]);
+}
+
+#[test]
+fn nothing_outlives_a_demo_that_is_killed() {
+    let machine = Machine::loopback();
+    let mut demo = machine.start_plantmesh("demo", &["demo", "--json"]);
+    wait_until("the nodes to run", || {
+        demo.assert_running();
+        demo.log().contains("In another terminal")
+    });
+    let mut entries = machine.scratch.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let dir = entries.find(|path| path.is_dir()).unwrap();
+    let locks = ["a", "b", "c"].map(|node| File::open(dir.join(node).join("lock")).unwrap());
+    let running = || locks.iter().filter(|lock| lock.try_lock().is_err()).count();
+    assert!(running() >= 2);
+
+    demo.signal(Signal::KILL);
+    wait_until("the nodes to end and their files to go", || running() == 0 && !dir.exists());
 }
 
 /// A row of values ends in its sequence number, count, force and a bar.
