@@ -1,10 +1,12 @@
 """Decodes UADP datagrams with asyncua, and prints one line of JSON for each.
 
-The datagram `mark` is printed as "mark": whoever sent it then knows that all before it are out.
+On SIGUSR1 it sends itself a datagram, which is printed as "mark" after all that came before.
 """
 
 import argparse
+import ipaddress
 import json
+import signal
 import socket
 import struct
 from typing import Any
@@ -53,6 +55,10 @@ def listen(ip: str, port: int) -> None:
     receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
     receiver.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
     receiver.bind((ip, port))
+    if ipaddress.ip_address(ip).is_multicast:
+        on_any_interface = socket.inet_aton(ip) + socket.inet_aton("0.0.0.0")
+        receiver.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, on_any_interface)
+    signal.signal(signal.SIGUSR1, lambda *_: receiver.sendto(b"mark", (ip, port)))
     print(json.dumps("listening"), flush=True)
     while True:
         datagram, ancillary, _, sender = receiver.recvmsg(65536, socket.CMSG_SPACE(TIMESPEC.size))

@@ -2,9 +2,11 @@
 //!
 //! Whatever goes wrong panics. The logs of a failure are printed, and its directory is kept.
 
+pub mod chaos;
 mod cluster;
 mod line;
 mod machine;
+mod network;
 mod node;
 mod plc;
 mod port;
@@ -17,6 +19,7 @@ mod wait;
 pub use cluster::Cluster;
 pub use line::{GROUP_ID, INTERVAL, KEEP_ALIVE, Line, PUBLISHER_ID, WRITER_IDS};
 pub use machine::Machine;
+pub use network::{Cut, MULTICAST_GROUP, Network};
 pub use node::Node;
 pub use plc::Plc;
 pub use port::Port;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::stream::{self, Takeover};
-use crate::{Cluster, Machine, Message, Plc, Subscriber, wait_for};
+use crate::{Cluster, MULTICAST_GROUP, Machine, Message, Plc, Subscriber, wait_for};
 
 pub const PUBLISHER_ID: u16 = 2234;
 pub const GROUP_ID: u16 = 100;
@@ -39,6 +39,12 @@ impl Line {
             subscriber: Subscriber::start(&machine),
             machine,
         }
+    }
+
+    /// The same on a [`Network`](crate::Network), where the stream is sent to a multicast group.
+    pub fn multicast_around(cluster: Cluster, machine: Machine) -> Self {
+        let subscriber = Subscriber::start_at(&machine, MULTICAST_GROUP.into());
+        Self { cluster, plc: Plc::start(&machine), subscriber, machine }
     }
 
     /// Writes the line's plant file, and returns its path.

@@ -43,7 +43,7 @@ impl Machine {
         Process::start(script, &mut command, &self.scratch)
     }
 
-    fn command(&self, program: &Path) -> Command {
+    pub(crate) fn command(&self, program: &Path) -> Command {
         // The kernel ends the child with the thread that started it, however that thread ends.
         let mut command = Command::new("setpriv");
         command.args(["--pdeathsig", "KILL"]).args(&self.prefix).arg(program);

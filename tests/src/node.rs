@@ -153,7 +153,8 @@ impl Node {
         })
     }
 
-    fn process(&mut self) -> &mut Process {
+    /// Its latest `run`.
+    pub fn process(&mut self) -> &mut Process {
         self.runs.last_mut().expect("the node was never started")
     }
 

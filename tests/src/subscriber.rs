@@ -1,11 +1,11 @@
 //! The outside subscriber of tests/peers/subscriber.py.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::{Machine, Port, Process, wait_for, wait_until};
+use crate::{Machine, Port, Process, Signal, wait_for, wait_until};
 
 /// One NetworkMessage as asyncua decoded it. One that lacks any of these members fails the test.
 #[derive(Clone, Debug, Deserialize)]
@@ -71,10 +71,15 @@ pub struct Subscriber {
 
 impl Subscriber {
     pub fn start(machine: &Machine) -> Self {
+        Self::start_at(machine, machine.ip)
+    }
+
+    /// `ip` is the machine's own, or a multicast group.
+    pub(crate) fn start_at(machine: &Machine, ip: IpAddr) -> Self {
         let port = Port::reserve();
-        let arguments = [&*machine.ip.to_string(), &port.number.to_string()];
+        let arguments = [&*ip.to_string(), &port.number.to_string()];
         let mut subscriber = Self {
-            address: (machine.ip, port.number).into(),
+            address: (ip, port.number).into(),
             messages: Vec::new(),
             is_listening: false,
             mark_count: 0,
@@ -102,11 +107,10 @@ impl Subscriber {
         &self.messages
     }
 
-    /// All that has arrived by now, however far the decoder lags. The caller must have a route to it.
+    /// All that has arrived by now, however far the decoder lags.
     pub fn catch_up(&mut self) -> &[Message] {
         let wanted = self.mark_count + 1;
-        let own_ip = if self.address.ip().is_loopback() { "127.0.0.1" } else { "0.0.0.0" };
-        UdpSocket::bind((own_ip, 0)).unwrap().send_to(b"mark", self.address).unwrap();
+        self.process.signal(Signal::USR1);
         wait_until("the subscriber to catch up", || {
             self.messages();
             self.mark_count == wanted
