@@ -154,6 +154,8 @@ fn each_slip_gives_one_error_with_its_line() {
         ("name = \"fast\"\n", "", 15, "a group needs `name`"),
         ("name = \"press\"\n", "", 1, "a source needs `name`"),
         ("\"10ms\"", "10ms", 18, "not TOML"),
+        ("id = 7", "id =\u{a0}7", 22, "non-breaking space"),
+        ("\"press\"", "''", 2, "name is empty"),
         ("\"10ms\"", "10", 18, "a number and a unit"),
         ("10ms", "10", 18, "not a duration"),
         ("10ms", "18446744073709551615s 1000ms", 18, "not a duration"),
@@ -291,7 +293,7 @@ fn a_tags_file_gives_the_revision_of_inline_tags_however_it_was_saved() {
             "\u{feff}Press 4, tags;;\r\n;;\r\nName;NODE;Type\r\n\
              Count;\"ns=2;s=Count\";INT64\r\n\r\nForce;{force};\r\n;;\r\n"
         ),
-        format!(",type,Comment,node,name\n,Int64,\"a\nb\",ns=2;s=Count,Count\n,,,{force},Force"),
+        format!(",type,Remarks,node,name\n,Int64,\"a\nb\",ns=2;s=Count,Count\n,,,{force},Force"),
     ] {
         assert_eq!(with_csv(&csv), inline(&plant()), "{csv}");
     }
@@ -299,10 +301,11 @@ fn a_tags_file_gives_the_revision_of_inline_tags_however_it_was_saved() {
 
 #[test]
 fn a_doubtful_tags_file_is_refused_with_its_line() {
-    let cases: [(&[u8], usize, &str); 7] = [
+    let cases: [(&[u8], usize, &str); 8] = [
         (b"Count,i=1\n", 1, "no header row"),
-        (b"name,node,typ\nCount,i=1,Int64\n", 1, "unknown column `typ`"),
-        (b"name,node,Name\nCount,i=1,Other\n", 1, "two columns"),
+        (b"name,node,typ\nCount,i=1,Int64\n", 1, "`typ` may be meant as `type`"),
+        (b"name,node,Name\nCount,i=1,Other\n", 1, "there twice"),
+        (b"name,node,Sampling\nCount,i=1,5ms\n", 1, "setting of the whole source"),
         (b"name;node\nCount;ns=2;s=Count\n", 2, "without a heading"),
         (b"Count,i=1\nname,node\nOther,i=2\n", 1, "above the header"),
         (b"name,node\n\n\xd6l,i=1\n", 3, "not UTF-8"),

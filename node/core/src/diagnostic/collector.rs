@@ -46,14 +46,20 @@ impl<'t> Collector<'t> {
             Ok(document) => return Some(document.into_inner()),
             Err(error) => error,
         };
-        let cure = if error.message().contains("duplicate") {
+        let offset = error.span().map_or(0, |span| span.start);
+        let (nearby, _) = excerpt(self.main, self.main.floor_char_boundary(offset));
+        let cure = if nearby.contains('\u{a0}') {
+            "this line holds a non-breaking space; type its spaces again"
+        } else if error.message().contains("carriage return") {
+            "save the file with Windows or Unix line ends"
+        } else if error.message().contains("duplicate") {
             "give each key once; a table that repeats needs double brackets, as in [[name]]"
         } else if error.message().contains("escape") || error.message().contains("unicode") {
             "put text that holds a backslash in 'single quotes'"
         } else {
             "write `key = value` with text in straight quotes, and close every quote and bracket"
         };
-        let place = Place::default().plus(error.span().map_or(0, |span| span.start));
+        let place = Place::default().plus(offset);
         self.report(place, Problem::new(format!("this is not TOML: {}", error.message()), cure));
         None
     }

@@ -10,6 +10,9 @@ const FORMS: &str = "write it like ns=2;s=Name, ns=2;i=1001 or nsu=urn:example:p
 
 /// The one spelling of a node id: lower-case prefixes and GUID, no leading zeros, no `ns=0;`.
 pub fn canonical(text: &str) -> Result<String, Problem> {
+    if text.is_empty() {
+        return Err(Problem::new("the node id is empty", FORMS));
+    }
     parse(text)
         .map_err(|fault| Problem::new(format!("{} is not a node id: {fault}", quoted(text)), FORMS))
 }

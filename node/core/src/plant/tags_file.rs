@@ -2,13 +2,11 @@
 
 use csv::{ReaderBuilder, StringRecord};
 
-use super::node_id;
-use crate::diagnostic::{Collector, Place, Problem, nearest, quoted};
+use super::{node_id, schema};
+use crate::diagnostic::{Collector, Place, Problem, quoted};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const COLUMNS: [&str; 3] = ["name", "node", "type"];
-/// Columns for people, which are not read.
-const REMARK_COLUMNS: [&str; 2] = ["comment", "description"];
 /// How many rows may stand above the header.
 const TITLE_ROWS_MAX: usize = 20;
 
@@ -65,24 +63,24 @@ struct Layout {
 
 impl Layout {
     fn of(header: &Row, errors: &mut Collector) -> Self {
-        let mut indices = [None; 3];
-        for (index, heading) in header.texts().enumerate() {
-            let is = |column: &&str| column.eq_ignore_ascii_case(heading);
-            let problem = match COLUMNS.iter().position(is) {
-                Some(column) if indices[column].replace(index).is_none() => continue,
-                Some(_) => {
-                    Problem::new(format!("two columns are {}", quoted(heading)), "remove one")
-                }
-                None if heading.is_empty() || REMARK_COLUMNS.iter().any(is) => continue,
-                None => Problem::new(
-                    format!("unknown column {}", quoted(heading)),
-                    format!(
-                        "the nearest valid one is `{}`; call it `comment` to have it skipped",
-                        nearest(heading, COLUMNS).unwrap_or_default()
-                    ),
-                ),
+        let headings: Vec<_> = header.texts().map(str::to_lowercase).collect();
+        let indices = COLUMNS.map(|column| headings.iter().position(|heading| heading == column));
+        let lacks_type = indices[2].is_none();
+        for (index, heading) in headings.iter().enumerate() {
+            // Other columns are for people, unless skipping one could lose what it was meant to do.
+            let (fault, cure) = if indices.contains(&Some(index)) {
+                continue;
+            } else if COLUMNS.contains(&heading.as_str()) {
+                ("is there twice", "remove one")
+            } else if schema::SOURCE.optional.contains(&heading.as_str()) {
+                ("is a setting of the whole source", "set it in the plant file, and remove it here")
+            } else if lacks_type && heading.contains("typ") {
+                ("may be meant as `type`", "call it `type`, or `comment` to have it skipped")
+            } else {
+                continue;
             };
-            errors.report(header.place, problem);
+            let cause = format!("the column {} {fault}", quoted(heading));
+            errors.report(header.place, Problem::new(cause, cure));
         }
         Self { indices, headed: header.texts().map(|heading| !heading.is_empty()).collect() }
     }

@@ -46,7 +46,7 @@ pub fn plant(text_bytes: usize, read_file: &ReadFile, errors: &mut Collector) ->
     let (sources, complete): (Vec<_>, Vec<_>) =
         tables.iter().enumerate().map(|(s, table)| reader.source(s, table)).unzip();
     let sources_unread = (sources.is_empty() && reader.errors.count() > 0)
-        || tables.iter().any(|table| table.get("name").is_none());
+        || sources.iter().any(|source| source.name.is_empty());
     let mut index = TagIndex::new(&sources, &complete, sources_unread);
     let tables = reader.tables(&root, "publisher", &schema::PUBLISHER);
     let publishers = tables
