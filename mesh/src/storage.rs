@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, oneshot, watch};
 
-use crate::host::{Disk, Host, Lane};
+use crate::host::{Disk, Host, Lane, Mono};
 use crate::planted::Bug;
 use crate::wire;
 
@@ -67,6 +67,8 @@ struct Queue {
 struct Progress {
     saved_ticket: u64,
     fault: Option<String>,
+    /// When the write that is under way began.
+    began: Option<Mono>,
 }
 
 /// The receipt for a write. Dropping it does not cancel the write.
@@ -153,6 +155,11 @@ impl Storage {
         self.0.progress.borrow().fault.clone()
     }
 
+    /// How long the write that is under way has taken so far.
+    pub(crate) fn stalled_for(&self, now: Mono) -> Duration {
+        self.0.progress.borrow().began.map_or(Duration::ZERO, |began| now - began)
+    }
+
     /// Whether so much is waiting for the disk that new work should be turned away.
     pub(crate) fn is_backed_up(&self) -> bool {
         self.0.queue.lock().edits.len() >= UNSAVED_RECORDS_MAX
@@ -171,6 +178,10 @@ async fn save_for_ever(host: Host, shared: Arc<Shared>, file: File) {
             let edits = Arc::new(std::mem::take(&mut queue.edits));
             (edits, std::mem::take(&mut queue.on_saved), queue.last_ticket)
         };
+        shared.progress.send_if_modified(|progress| {
+            progress.began = Some(host.clock.now());
+            false
+        });
         while !edits.is_empty() {
             let edits = edits.clone();
             let Err(fault) = file.with_database(move |db| commit(db, &edits)).await else { break };
@@ -180,7 +191,8 @@ async fn save_for_ever(host: Host, shared: Arc<Shared>, file: File) {
             shared.progress.send_modify(|progress| progress.fault = Some(fault));
             host.clock.sleep(RETRY).await;
         }
-        let before = shared.progress.send_replace(Progress { saved_ticket: ticket, fault: None });
+        let before =
+            shared.progress.send_replace(Progress { saved_ticket: ticket, ..Progress::default() });
         if before.fault.is_some() {
             tracing::info!("the disk takes writes again");
         }

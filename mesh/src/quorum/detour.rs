@@ -46,12 +46,16 @@ impl Quorum {
 
     fn is_out_of_touch(&self) -> bool {
         let shared = &*self.0;
+        let (now, ttl) = (shared.links.host.clock.now(), shared.timing.ttl());
+        // Heartbeats are still answered while new entries wait for the disk.
+        if shared.storage.stalled_for(now) > ttl / 2 {
+            return true;
+        }
         if *shared.leader.borrow() == Some(shared.links.me) {
             let acknowledged = shared.raft.metrics().borrow_watched().last_quorum_acked;
-            return acknowledged.is_none_or(|at| at.elapsed() > shared.timing.ttl());
+            return acknowledged.is_none_or(|at| at.elapsed() > ttl);
         }
-        let now = shared.links.host.clock.now();
-        shared.contact.lock().last.is_none_or(|last| now - last > shared.timing.ttl())
+        shared.contact.lock().last.is_none_or(|last| now - last > ttl)
     }
 
     /// The voters take turns.

@@ -146,8 +146,9 @@ impl Shared {
         let is_highest = highest.is_none_or(|highest| vote >= highest);
         if is_highest && highest.replace(vote) != Some(vote) {
             let leader = vote.is_committed().then_some(vote.leader_id.node_id);
-            self.leader.send_replace(leader);
-            if let Some(leader) = leader {
+            let is_new =
+                self.leader.send_if_modified(|old| std::mem::replace(old, leader) != leader);
+            if is_new && let Some(leader) = leader {
                 let leader = self.links.roster.borrow().name(leader);
                 tracing::info!(%leader, "the quorum has a leader");
             }
