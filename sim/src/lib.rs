@@ -7,6 +7,7 @@ mod draw;
 mod observer;
 mod plant;
 pub mod record;
+pub mod report;
 mod run;
 pub mod scenario;
 mod world;
