@@ -9,6 +9,7 @@ import json
 import signal
 import socket
 import struct
+import threading
 from typing import Any
 
 from asyncua import ua
@@ -50,6 +51,11 @@ def describe(datagram: bytes) -> dict[str, Any]:
     }
 
 
+def send_marks(receiver: socket.socket) -> None:
+    while signal.sigwait([signal.SIGUSR1]):
+        receiver.sendto(b"mark", receiver.getsockname())
+
+
 def listen(ip: str, port: int) -> None:
     receiver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
@@ -58,7 +64,9 @@ def listen(ip: str, port: int) -> None:
     if ipaddress.ip_address(ip).is_multicast:
         on_any_interface = socket.inet_aton(ip) + socket.inet_aton("0.0.0.0")
         receiver.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, on_any_interface)
-    signal.signal(signal.SIGUSR1, lambda *_: receiver.sendto(b"mark", (ip, port)))
+    # A handler would not run if its signal came just before recvmsg blocks.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    threading.Thread(target=send_marks, args=[receiver], daemon=True).start()
     print(json.dumps("listening"), flush=True)
     while True:
         datagram, ancillary, _, sender = receiver.recvmsg(65536, socket.CMSG_SPACE(TIMESPEC.size))
