@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::host::{Delivery, Host, Lane, Network};
 use crate::wire::{self, Message, Request, Response};
-use crate::{NodeId, Roster};
+use crate::{NodeId, Roster, Storage};
 
 /// Past this many unanswered requests a new one is dropped, and its sender repeats it.
 const SERVING_MAX: usize = 4096;
@@ -20,6 +21,8 @@ pub(crate) struct Links {
     pub host: Host,
     pub roster: watch::Receiver<Arc<Roster>>,
     network: Arc<dyn Network>,
+    storage: Storage,
+    pub malformed: AtomicU64,
     calls: Mutex<Calls>,
     serving: Mutex<BTreeSet<(NodeId, u64)>>,
 }
@@ -35,21 +38,44 @@ impl Links {
         host: Host,
         roster: watch::Receiver<Arc<Roster>>,
         network: Arc<dyn Network>,
+        storage: Storage,
     ) -> Links {
         // A random start keeps a response meant for this node's previous run from matching.
         let calls = Mutex::new(Calls { next_id: host.random(), waiting: BTreeMap::new() });
-        Links { me, host, roster, network, calls, serving: Mutex::default() }
+        Links {
+            me,
+            host,
+            roster,
+            network,
+            storage,
+            malformed: AtomicU64::new(0),
+            calls,
+            serving: Mutex::default(),
+        }
     }
 
     pub fn send(&self, to: NodeId, delivery: Delivery, message: &Message) {
-        self.send_encoded(to, delivery, wire::encode(message));
+        self.send_encoded(to, delivery, self.encode(message));
     }
 
     pub fn broadcast(&self, delivery: Delivery, message: &Message) {
-        let message = wire::encode(message);
+        let message = self.encode(message);
         for member in self.roster.borrow().members().filter(|member| member.id() != self.me) {
             self.network.send(member, delivery, message.clone());
         }
+    }
+
+    /// Counts a message that could not be used. Each doubling of the count is logged.
+    pub fn drop_malformed(&self, from: NodeId, what: &str) {
+        let count = self.malformed.fetch_add(1, Ordering::Relaxed) + 1;
+        if count.is_power_of_two() {
+            tracing::warn!(%from, count, "dropped a malformed message: {what}");
+        }
+    }
+
+    /// Every message says how far this node's disk has come, for the receiver to remember.
+    fn encode(&self, message: &Message) -> Bytes {
+        wire::encode(&(self.storage.commits(), message))
     }
 
     fn send_encoded(&self, to: NodeId, delivery: Delivery, message: Bytes) {
@@ -75,7 +101,7 @@ impl Links {
             calls.waiting.insert(key, sender);
             Call { links: self, key }
         };
-        let message = wire::encode(&Message::Request { id: call.key.1, body });
+        let message = self.encode(&Message::Request { id: call.key.1, body });
         // A long message gets the time it needs at a megabyte a second.
         let resend = resend + Duration::from_micros(message.len() as u64);
         loop {

@@ -1,41 +1,89 @@
 //! Starts a node's part in the mesh, and offers it to the application.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::documents::Documents;
-use crate::host::{Endpoint, Host, Lane, Network};
+use crate::host::{Endpoint, Greeting, Host, Lane, Network};
 use crate::lease::Leases;
 use crate::links::Links;
-use crate::membership::Offer;
 use crate::membership::gossip::{Digests, Gossip};
-use crate::quorum::{Command, Quorum};
+use crate::membership::sentry::{Lineage, Sentry};
+use crate::membership::{steward, upkeep};
+use crate::quorum::Quorum;
 use crate::router::Router;
+use crate::secrets::Secrets;
+use crate::storage::PEERS_KEY;
+use crate::store::{Eventual, Store};
 use crate::{
-    Enrolment, Invitation, Member, Peers, QuorumError, QuorumView, Roster, Storage, StorageError,
-    StrongKeys, Timing,
+    Address, Enrolment, Member, Peers, QuorumError, QuorumView, Roster, SealingKey, Storage,
+    StorageError, Timing,
 };
 
-const BOOT_KEY: &str = "boot";
+const LINEAGE_KEY: &str = "lineage";
+/// Why this node must never take part again.
+pub(crate) const BANISHED_KEY: &str = "banished";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("this node belongs to no mesh; run `plantmesh init` or `plantmesh join` first")]
     NotEnrolled,
+    /// It was removed or quarantined.
+    #[error("{0}")]
+    Banished(String),
+    #[error(
+        "the node's key is not the one that its state was made with; put the right key file back"
+    )]
+    WrongKey,
     #[error(transparent)]
     Storage(#[from] StorageError),
     #[error("the quorum could not start: {0}")]
     Quorum(String),
 }
 
+/// What a node is started with.
+#[derive(Clone)]
+pub struct NodeOptions {
+    pub sealing: SealingKey,
+    /// A new address or cell, which the node then tells the mesh of. `None` keeps the old.
+    pub address: Option<Address>,
+    pub cell: Option<String>,
+}
+
+/// How much a node holds. None of it depends on the mesh's age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Footprint {
+    pub log_entries: usize,
+    pub document_bytes: usize,
+    /// Eventual writes in all nodes' documents, overwritten ones and deletions included.
+    pub eventual_versions: usize,
+    /// Runs of nodes that gossip remembers.
+    pub gossip_entries: usize,
+}
+
+pub(crate) struct Parts {
+    pub name: String,
+    pub timing: Timing,
+    pub boot: u64,
+    pub storage: Storage,
+    pub links: Arc<Links>,
+    pub gossip: Gossip,
+    pub documents: Documents,
+    pub quorum: Quorum,
+    pub leases: Leases,
+    pub eventual: Arc<Eventual>,
+}
+
 /// One running node. Its tasks end with the host's.
 #[derive(Clone)]
 pub struct Mesh {
+    pub(crate) parts: Arc<Parts>,
     router: Arc<Router>,
-    storage: Storage,
+    store: Store,
+    secrets: Secrets,
     me: Arc<Member>,
 }
 
@@ -45,106 +93,116 @@ impl Mesh {
         host: Host,
         storage: Storage,
         network: Arc<dyn Network>,
+        options: NodeOptions,
     ) -> Result<Mesh, StartError> {
+        if let Some(reason) = storage.take(BANISHED_KEY)? {
+            return Err(StartError::Banished(reason));
+        }
         let enrolment: Enrolment = storage.take(Enrolment::KEY)?.ok_or(StartError::NotEnrolled)?;
-        let me = enrolment.roster.get(enrolment.me).ok_or(StartError::NotEnrolled)?.clone();
-        let boot = storage.take::<u64>(BOOT_KEY)?.unwrap_or(0) + 1;
-        storage.put(BOOT_KEY, &boot).or_fault().await?;
+        let mut me = enrolment.roster.get(enrolment.me).ok_or(StartError::NotEnrolled)?.clone();
+        if me.sealing != options.sealing.public_key() {
+            return Err(StartError::WrongKey);
+        }
+        me.profile.address = options.address.unwrap_or(me.profile.address);
+        me.profile.cell = options.cell.unwrap_or(me.profile.cell);
+        let mut lineage: Lineage = storage.take(LINEAGE_KEY)?.unwrap_or_default();
+        lineage.begin_run(host.random(), storage.commits());
+        storage.put(LINEAGE_KEY, &lineage).or_fault().await?;
+        let sentry = Sentry::remembering(storage.take(PEERS_KEY)?.unwrap_or_default());
 
-        let (mesh, timing) = (enrolment.mesh, enrolment.timing);
-        let roster = watch::Sender::new(Arc::new(enrolment.roster.clone()));
         let saved_roster = watch::Sender::new(enrolment.roster.version());
-        let digest = watch::Sender::new(0);
-        let digests = Digests { roster: saved_roster.subscribe(), documents: digest.subscribe() };
-        let links =
-            Arc::new(Links::new(me.id(), host.clone(), roster.subscribe(), network.clone()));
-        let saving = save_rosters(storage.clone(), enrolment, roster.subscribe(), saved_roster);
-        host.spawn(Lane::Background, saving);
-
-        let peers = watch::Sender::default();
-        let quorum =
-            Quorum::start(links.clone(), storage.clone(), timing, boot, roster, peers.subscribe());
-        let quorum = quorum.await?;
-        let documents =
-            Documents::start(links.clone(), storage.clone(), timing, digest, peers.subscribe())?;
-        let router = Arc::new(Router {
-            mesh,
-            timing,
-            boot,
-            gossip: Gossip::start(links.clone(), timing, boot, digests, peers),
-            leases: Leases::start(links.clone(), quorum.clone(), timing),
-            links,
-            documents,
-            quorum,
-            refusals: Mutex::default(),
-        });
+        let parts =
+            Parts::start(&host, storage, network.clone(), &enrolment, lineage.boot, &saved_roster);
+        let parts = Arc::new(parts.await?);
+        let Parts { links, quorum, eventual, gossip, .. } = &*parts;
+        let store =
+            Store::start(links.clone(), quorum.clone(), eventual.clone(), gossip.peers.clone());
+        let secrets =
+            Secrets::start(links.clone(), quorum.clone(), options.sealing, gossip.peers.clone());
+        let router =
+            Router::start(parts.clone(), Greeting { mesh: enrolment.mesh, lineage }, sentry);
+        host.spawn(Lane::Background, steward::keep_membership(parts.clone()));
+        host.spawn(Lane::Background, upkeep::save_rosters(parts.clone(), enrolment, saved_roster));
+        host.spawn(Lane::Background, upkeep::fetch_newer_rosters(parts.clone()));
+        host.spawn(Lane::Background, upkeep::announce_profile(parts.clone(), me.profile.clone()));
         network.attach(Arc::downgrade(&router) as Weak<dyn Endpoint>);
-        Ok(Mesh { router, storage, me: Arc::new(me) })
+        Ok(Mesh { parts, router, store, secrets, me: Arc::new(me) })
     }
 
+    /// This node as it started. Its duty at present is in the [`roster`](Mesh::roster).
     pub fn me(&self) -> &Member {
         &self.me
     }
 
     /// How many times this node has started.
     pub fn boot(&self) -> u64 {
-        self.router.boot
+        self.parts.boot
     }
 
     pub fn host(&self) -> &Host {
-        &self.router.links.host
+        &self.parts.links.host
     }
 
+    /// The timing that this node started with.
     pub fn timing(&self) -> Timing {
-        self.router.timing
+        self.parts.timing
     }
 
-    /// For the application's own records, which should have a key prefix of their own.
+    /// For the application's own local records, which should have a key prefix of their own.
     pub fn storage(&self) -> &Storage {
-        &self.storage
+        &self.parts.storage
     }
 
     pub fn roster(&self) -> watch::Receiver<Arc<Roster>> {
-        self.router.links.roster.clone()
+        self.parts.links.roster.clone()
     }
 
     pub fn peers(&self) -> watch::Receiver<Arc<Peers>> {
-        self.router.gossip.peers.clone()
+        self.parts.gossip.peers.clone()
     }
 
     pub fn documents(&self) -> &Documents {
-        &self.router.documents
+        &self.parts.documents
     }
 
     pub fn leases(&self) -> &Leases {
-        &self.router.leases
+        &self.parts.leases
     }
 
-    pub fn strong_keys(&self) -> StrongKeys {
-        StrongKeys { quorum: self.router.quorum.clone(), patience: self.patience() }
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
     }
 
     pub fn quorum(&self) -> QuorumView {
-        self.router.quorum.view()
+        self.parts.quorum.view()
     }
 
     /// Succeeds once a majority has confirmed that this node's strong state is up to date.
     pub async fn catch_up(&self, patience: Duration) -> Result<(), QuorumError> {
-        self.router.quorum.catch_up(patience).await
+        self.parts.quorum.catch_up(patience).await
     }
 
-    /// Why connections were refused lately, in whole sentences.
+    /// Which peers were refused or quarantined lately, and what to do, in whole sentences.
     pub fn refusals(&self) -> Vec<String> {
-        self.router.recent_refusals()
+        self.router.warnings()
     }
 
-    /// Lets one node join through this one, until the time is up or this node restarts.
-    pub async fn invite(&self, valid_for: Duration) -> Result<Invitation, QuorumError> {
-        let (address, key) = (self.me.profile.address, self.me.key);
-        let invitation = Invitation { address, key, secret: self.host().random_bytes() };
-        let offer = Offer::new(&invitation, self.boot(), self.host().clock.now() + valid_for);
-        let committed = self.router.quorum.commit(Command::Invite(offer), self.patience()).await;
-        committed.map(|_| invitation).map_err(|_| QuorumError::Unavailable)
+    /// How many malformed or oversized messages from peers this run has dropped.
+    pub fn malformed_messages(&self) -> u64 {
+        self.parts.links.malformed.load(Ordering::Relaxed)
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        Footprint {
+            log_entries: self.parts.quorum.log_entries(),
+            document_bytes: self.parts.documents.bytes(),
+            eventual_versions: self.parts.eventual.versions(),
+            gossip_entries: self.parts.gossip.runs_known.load(Ordering::Relaxed),
+        }
     }
 
     /// If this node leads the quorum, has another live voter take over. Call it before stopping.
@@ -153,31 +211,47 @@ impl Mesh {
         let mut voters = self.quorum().voters.into_iter();
         if let Some(successor) = voters.find(|id| *id != self.me.id() && peers.boot(*id).is_some())
         {
-            let passed = self.router.quorum.pass_leadership(successor);
+            let passed = self.parts.quorum.pass_leadership(successor);
             self.host().clock.timeout(self.timing().ttl() * 2, passed).await;
         }
     }
 
-    /// Completes, with the cause, when the node cannot go on and its process should end.
+    /// Completes, with the cause, when the node cannot go on and its process should end. That
+    /// includes its removal and its quarantine.
     pub async fn failed(&self) -> String {
         self.host().failed().await
     }
-
-    /// Long enough for an election or two.
-    fn patience(&self) -> Duration {
-        Duration::from_secs(2).max(self.timing().ttl() * 3)
-    }
 }
 
-async fn save_rosters(
-    storage: Storage,
-    mut enrolment: Enrolment,
-    mut roster: watch::Receiver<Arc<Roster>>,
-    saved_version: watch::Sender<u64>,
-) {
-    while roster.changed().await.is_ok() {
-        enrolment.roster = Roster::clone(&roster.borrow_and_update());
-        storage.put(Enrolment::KEY, &enrolment).wait().await;
-        saved_version.send_replace(enrolment.roster.version());
+impl Parts {
+    async fn start(
+        host: &Host,
+        storage: Storage,
+        network: Arc<dyn Network>,
+        enrolment: &Enrolment,
+        boot: u64,
+        saved_roster: &watch::Sender<u64>,
+    ) -> Result<Parts, StartError> {
+        let (me, timing) = (enrolment.me, enrolment.roster.timing());
+        let roster = watch::Sender::new(Arc::new(enrolment.roster.clone()));
+        let (digest, peers) = (watch::Sender::new(0), watch::Sender::default());
+        let digests = Digests { roster: saved_roster.subscribe(), documents: digest.subscribe() };
+        let links =
+            Arc::new(Links::new(me, host.clone(), roster.subscribe(), network, storage.clone()));
+        let quorum = Quorum::start(links.clone(), storage.clone(), timing, boot, roster).await?;
+        let documents =
+            Documents::start(links.clone(), storage.clone(), timing, digest, peers.subscribe())?;
+        Ok(Parts {
+            name: enrolment.roster.name(me),
+            timing,
+            boot,
+            gossip: Gossip::start(links.clone(), timing, boot, digests, peers),
+            leases: Leases::start(links.clone(), quorum.clone(), timing),
+            eventual: Eventual::start(links.clone(), quorum.clone(), documents.clone(), boot),
+            storage,
+            links,
+            documents,
+            quorum,
+        })
     }
 }

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,6 +23,9 @@ use crate::wire;
 const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 const FORMAT_KEY: &str = "format";
 const FORMAT: u32 = 1;
+const COMMITS_KEY: &str = "commits";
+/// Writing only this is not [counted](Storage::commits), or two nodes would keep each other writing.
+pub(crate) const PEERS_KEY: &str = "peers";
 const CACHE_BYTES: usize = 4 << 20;
 const RETRY: Duration = Duration::from_millis(250);
 /// Past this many unsaved records the node is [backed up](Storage::is_backed_up).
@@ -41,7 +45,7 @@ pub enum StorageError {
 }
 
 /// Values to store, or `None` to delete, by key.
-type Edits = BTreeMap<String, Option<Bytes>>;
+pub(crate) type Edits = BTreeMap<String, Option<Bytes>>;
 type OnSaved = Box<dyn FnOnce() + Send>;
 
 /// A handle on the node's state file.
@@ -54,6 +58,7 @@ struct Shared {
     queue: Mutex<Queue>,
     queued: Notify,
     progress: watch::Sender<Progress>,
+    commits: AtomicU64,
 }
 
 #[derive(Default)]
@@ -106,12 +111,14 @@ impl Storage {
             queue: Mutex::default(),
             queued: Notify::new(),
             progress: watch::Sender::default(),
+            commits: AtomicU64::new(0),
         }));
         match storage.take::<u32>(FORMAT_KEY)? {
             Some(FORMAT) => {}
             Some(newer) => return Err(StorageError::NewerFormat(newer)),
             None => drop(storage.put(FORMAT_KEY, &FORMAT)),
         }
+        storage.0.commits.store(storage.take(COMMITS_KEY)?.unwrap_or(0), Ordering::SeqCst);
         host.spawn(Lane::Control, save_for_ever(host.clone(), storage.0.clone(), file));
         Ok(storage)
     }
@@ -150,6 +157,16 @@ impl Storage {
         Saved { ticket: queue.last_ticket, progress: self.0.progress.subscribe() }
     }
 
+    /// How many commits the file has taken in its life. It goes back only with an old copy of it.
+    pub(crate) fn commits(&self) -> u64 {
+        self.0.commits.load(Ordering::SeqCst)
+    }
+
+    /// The keys with this prefix that have not been taken.
+    pub(crate) fn loaded_keys(&self, prefix: &str) -> Vec<String> {
+        self.0.loaded.lock().keys().filter(|key| key.starts_with(prefix)).cloned().collect()
+    }
+
     /// Why writes are failing, if they are.
     pub fn fault(&self) -> Option<String> {
         self.0.progress.borrow().fault.clone()
@@ -173,8 +190,13 @@ fn decode_record<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T, Stor
 async fn save_for_ever(host: Host, shared: Arc<Shared>, file: File) {
     loop {
         shared.queued.notified().await;
+        let mut commits = shared.commits.load(Ordering::SeqCst);
         let (edits, on_saved, ticket) = {
             let queue = &mut *shared.queue.lock();
+            if queue.edits.keys().any(|key| key != PEERS_KEY) {
+                commits += 1;
+                queue.edits.insert(COMMITS_KEY.into(), Some(wire::encode(&commits)));
+            }
             let edits = Arc::new(std::mem::take(&mut queue.edits));
             (edits, std::mem::take(&mut queue.on_saved), queue.last_ticket)
         };
@@ -191,6 +213,7 @@ async fn save_for_ever(host: Host, shared: Arc<Shared>, file: File) {
             shared.progress.send_modify(|progress| progress.fault = Some(fault));
             host.clock.sleep(RETRY).await;
         }
+        shared.commits.store(commits, Ordering::SeqCst);
         let before =
             shared.progress.send_replace(Progress { saved_ticket: ticket, ..Progress::default() });
         if before.fault.is_some() {
@@ -246,7 +269,9 @@ fn read_all(database: &Database) -> Result<BTreeMap<String, Bytes>, redb::Error>
 
 fn commit(database: &Database, edits: &Edits) -> Result<(), redb::Error> {
     let mut transaction = database.begin_write()?;
-    if Bug::AcknowledgeBeforeSync.is_planted() && edits.keys().all(|key| key.starts_with("raft/")) {
+    if Bug::AcknowledgeBeforeSync.is_planted()
+        && edits.keys().all(|key| key.starts_with("raft/") || key == COMMITS_KEY)
+    {
         transaction.set_durability(Durability::None)?;
     }
     {

@@ -1,9 +1,12 @@
 //! What members send each other, and the one encoding used on the wire and on disk.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Roster;
 use crate::documents::{Batch, Summary};
 use crate::lease::SupportMessage;
 use crate::quorum::{QuorumRequest, QuorumResponse};
@@ -22,16 +25,22 @@ pub(crate) enum Request {
     Quorum(QuorumRequest),
     /// Asks for the document changes that the summary lacks.
     Pull(Summary),
+    Roster,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Response {
     Quorum(QuorumResponse),
     Changes(Batch),
+    Roster(Arc<Roster>),
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Bytes {
     postcard::to_extend(value, Vec::with_capacity(128)).expect("our types all serialise").into()
+}
+
+pub(crate) fn size_of(value: &impl Serialize) -> usize {
+    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).unwrap_or(0)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, postcard::Error> {

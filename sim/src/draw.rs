@@ -8,11 +8,13 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::scenario::{Action, Change, Event, Links, NODES_MAX, Scenario, Target, node_name};
+use crate::scenario::{
+    Action, Change, Consistency, Event, Links, NODES_MAX, Operation, Scenario, Target, node_name,
+};
 
 /// Faults begin during this time. Then a majority is repaired, and later everything.
 const CHAOS: Duration = Duration::from_secs(38);
-const KINDS: usize = 15;
+const KINDS: usize = 19;
 /// Two clocks this far off in opposite directions differ by just under 5%.
 const DRIFT_MAX: f64 = 0.024;
 
@@ -38,7 +40,7 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> Scenario {
             scenario.events.push(Event { at: Duration::ZERO, lasting: None, action });
         }
     }
-    let share = dice.rng.random_range(0.15..0.7);
+    let share = dice.rng.random_range(0.1..0.6);
     for kind in 0..KINDS {
         if dice.rng.random_bool(share) {
             for _ in 0..dice.weighted(&[(1, 3), (2, 3), (4, 2), (8, 1)]) {
@@ -48,6 +50,7 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> Scenario {
         }
     }
     dice.bunch(&mut scenario.events, timing.ttl());
+    scenario.events.extend(dice.worst_cases());
     let (resuming, settling) = if timing == Timing::Relaxed { (24, 28) } else { (11, 10) };
     let majority_at = CHAOS + Duration::from_secs(1);
     let all_at = majority_at + Duration::from_secs(resuming);
@@ -149,18 +152,80 @@ impl Dice {
             13 if self.joins == 2 || self.nodes.len() + self.joins == NODES_MAX => return None,
             13 => {
                 self.joins += 1;
-                Action::Join(node_name(self.nodes.len() + self.joins - 1))
+                Action::Join {
+                    name: node_name(self.nodes.len() + self.joins - 1),
+                    witness: self.rng.random_bool(0.3),
+                }
             }
+            14 => {
+                let to = self.weighted(&[
+                    (Consistency::Eventual, 2),
+                    (Consistency::Strong, 2),
+                    (Consistency::StrongPrefix, 1),
+                ]);
+                Action::Operate {
+                    node: self.target(),
+                    operation: Operation::Switch { to, force: coin },
+                }
+            }
+            15 => Action::Operate { node: self.target(), operation: Operation::Drain },
+            // A mesh that loses nodes all the time would soon have nothing left to show.
+            16 if self.rng.random_bool(0.6) => return None,
+            16 => {
+                use Operation::{OldImage, Remove, SecondCopy, Wipe};
+                let operation =
+                    self.weighted(&[(Remove, 2), (Wipe, 2), (OldImage, 3), (SecondCopy, 3)]);
+                Action::Operate { node: self.target(), operation }
+            }
+            17 => Action::Garble(vec![self.target()]),
             _ => {
                 use Change::*;
                 let changes = [Nothing, Sampling, Interval, MoveWriters, Publisher, Refused];
                 Action::Deploy { node: self.target(), change: *changes.choose(&mut self.rng)? }
             }
         };
-        if matches!(action, Action::ClockJump { .. } | Action::Join(_) | Action::Deploy { .. }) {
+        let is_instant = match action {
+            Action::Operate { operation, .. } => operation != Operation::Drain,
+            _ => matches!(
+                action,
+                Action::ClockJump { .. } | Action::Join { .. } | Action::Deploy { .. }
+            ),
+        };
+        if is_instant {
             lasting = None;
         }
         Some(Event { at, lasting, action })
+    }
+
+    /// Combinations that press on a margin, and that chance alone would seldom make.
+    fn worst_cases(&mut self) -> Vec<Event> {
+        let mut events = Vec::new();
+        let mut add = |at, seconds, action| {
+            events.push(Event { at, lasting: Some(Duration::from_secs(seconds)), action })
+        };
+        if self.rng.random_bool(0.25) {
+            // The holder's clock is as slow, against the voters', as may be.
+            let at = millis(self.rng.random_range(0..30_000));
+            add(at, 8, Action::Drift { nodes: vec![Target::All], rate: DRIFT_MAX });
+            add(at, 8, Action::Drift { nodes: vec![Target::Active], rate: -DRIFT_MAX });
+            add(
+                at + millis(self.rng.random_range(2500..3000)),
+                4,
+                Action::Isolate(vec![Target::Active]),
+            );
+        }
+        if self.rng.random_bool(0.1) {
+            // Nothing commits until the reserved numbers may have run out, and then the holder dies.
+            let seconds = self.rng.random_range(9..34);
+            let at = millis(self.rng.random_range(0..(36 - seconds) * 1000));
+            add(at, seconds + 1, Action::FullDisk(vec![Target::All]));
+            add(
+                at + Duration::from_secs(seconds),
+                2,
+                Action::PowerOff { nodes: vec![Target::All], tear: false },
+            );
+        }
+        events
     }
 
     /// Moves some events to just after the start or end of another, where recovery is under way.

@@ -76,10 +76,18 @@ pub enum FaultKind {
     PlcOutage,
     Join,
     Deployment,
+    ModeSwitch,
+    Drain,
+    Removal,
+    WipedDisk,
+    OldImage,
+    SecondCopy,
+    VoterChange,
+    Garbling,
 }
 
 impl FaultKind {
-    pub const ALL: [FaultKind; 21] = {
+    pub const ALL: [FaultKind; 29] = {
         use FaultKind::*;
         [
             Partition,
@@ -103,6 +111,14 @@ impl FaultKind {
             PlcOutage,
             Join,
             Deployment,
+            ModeSwitch,
+            Drain,
+            Removal,
+            WipedDisk,
+            OldImage,
+            SecondCopy,
+            VoterChange,
+            Garbling,
         ]
     };
 }

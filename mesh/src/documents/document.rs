@@ -5,7 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use automerge::transaction::Transactable;
-use automerge::{ActorId, Automerge, Change, ROOT, ReadDoc, ScalarValueRef, ValueRef};
+use automerge::{
+    ActorId, Automerge, Change, ROOT, ReadDoc, ScalarValue, ScalarValueRef, ValueRef, legacy,
+};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +32,7 @@ pub(super) struct Document {
     merged: Automerge,
     /// Each author's changes, from the first and without a gap.
     pub changes: BTreeMap<Author, Vec<Bytes>>,
-    bytes: usize,
+    pub bytes: usize,
     entries: Option<Arc<Entries>>,
 }
 
@@ -98,6 +100,18 @@ impl Document {
         self.changes.entry(author).or_default().push(change);
         self.entries = None;
     }
+}
+
+/// What one change sets, without a look at the rest of its document.
+pub(super) fn entries_of(change: &[u8]) -> Vec<(String, Bytes)> {
+    let operations = contained(|| Some(parse(change)?.decode().operations)).unwrap_or_default();
+    let entry = |operation: legacy::Op| match (operation.key, operation.action) {
+        (legacy::Key::Map(key), legacy::OpType::Put(ScalarValue::Bytes(value))) => {
+            Some((key.to_string(), value.into()))
+        }
+        _ => None,
+    };
+    operations.into_iter().filter_map(entry).collect()
 }
 
 fn parse(change: &[u8]) -> Option<Change> {

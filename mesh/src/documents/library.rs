@@ -8,18 +8,18 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::document::{Author, Document};
-use super::{DocumentError, Entries, Serial, Shelf};
-use crate::wire;
+use super::{DocumentError, Entries, Position, Serial, Shelf};
+use crate::{NodeId, wire};
 
 const SHELVES_MAX: usize = 2048;
 /// A pull is answered with about this much at most; the next pull brings more.
 const BATCH_BYTES: usize = 4 << 20;
-pub(super) const RECORD_PREFIX: &str = "document/";
+pub(crate) const RECORD_PREFIX: &str = "document/";
 
 /// Where a change belongs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Place {
-    shelf: Shelf,
+    pub shelf: Shelf,
     serial: Serial,
     author: Author,
     /// How many changes the author made to the document before this one.
@@ -27,7 +27,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    fn record_key(&self) -> String {
+    pub fn record_key(&self) -> String {
         let Place { shelf, serial: Serial(major, minor), author: Author(author), index } = self;
         format!("{RECORD_PREFIX}{}/{major:x}.{minor:x}/{author:x}/{index:08x}", shelf.name)
     }
@@ -59,6 +59,8 @@ pub(super) struct Library {
     pub digest: u64,
     /// The shelves that have changed, for the caller to take.
     pub changed: BTreeSet<Shelf>,
+    /// A shelf whose changes from this position on are not to leave the node yet.
+    pub withheld: Option<(Shelf, Position)>,
     /// Records to write or delete, for the caller to take.
     pub unsaved: Vec<(String, Option<Bytes>)>,
 }
@@ -98,6 +100,48 @@ impl Library {
         Ok(merged)
     }
 
+    pub fn position(&self, shelf: &Shelf) -> Position {
+        let newest = self.shelves.get(shelf).and_then(BTreeMap::last_key_value);
+        let position = |(serial, document): (&Serial, &Document)| Position {
+            serial: *serial,
+            changes: document.changes.values().map(Vec::len).sum(),
+        };
+        newest.map(position).unwrap_or_default()
+    }
+
+    /// The changes to the newest document of a shelf with one author, from `known` on.
+    pub fn changes_from(&self, shelf: &Shelf, known: Position) -> Vec<Bytes> {
+        let Some((serial, document)) = self.shelves.get(shelf).and_then(BTreeMap::last_key_value)
+        else {
+            return Vec::new();
+        };
+        let skipped = if *serial == known.serial { known.changes } else { 0 };
+        document.changes.values().flatten().skip(skipped).cloned().collect()
+    }
+
+    pub fn discard_shelves_of(&mut self, has_left: impl Fn(NodeId) -> bool) {
+        let gone = self.shelves.extract_if(.., |shelf, _| shelf.owner.is_some_and(&has_left));
+        for (shelf, documents) in gone.collect::<Vec<_>>() {
+            documents.iter().for_each(|(serial, document)| self.removed(&shelf, *serial, document));
+        }
+    }
+
+    /// The durable documents that belong to no one node.
+    pub fn shared_changes(&self) -> Batch {
+        let shared =
+            self.shelves.iter().filter(|(shelf, _)| shelf.durable && shelf.owner.is_none());
+        let changes = shared.flat_map(|(shelf, documents)| {
+            documents
+                .iter()
+                .flat_map(move |(serial, document)| changes_after(shelf, *serial, document, |_| 0))
+        });
+        changes.map(|(place, change)| (place, change.clone())).collect()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.shelves.values().flat_map(BTreeMap::values).map(|document| document.bytes).sum()
+    }
+
     pub fn summary(&self) -> Summary {
         let counts = |document: &Document| {
             document.changes.iter().map(|(author, changes)| (*author, changes.len())).collect()
@@ -121,8 +165,15 @@ impl Library {
                     if bytes >= BATCH_BYTES {
                         return batch;
                     }
-                    bytes += change.len();
-                    batch.push((place, change.clone()));
+                    let position = Position { serial: *serial, changes: place.index };
+                    if !self
+                        .withheld
+                        .as_ref()
+                        .is_some_and(|(held, from)| held == shelf && position >= *from)
+                    {
+                        bytes += change.len();
+                        batch.push((place, change.clone()));
+                    }
                 }
             }
         }
@@ -150,12 +201,16 @@ impl Library {
         if documents.len() > usize::from(shelf.keep)
             && let Some((serial, retired)) = documents.pop_first()
         {
-            for (place, _) in changes_after(shelf, serial, &retired, |_| 0) {
-                self.digest ^= place.fingerprint();
-                self.unsaved.extend(shelf.durable.then(|| (place.record_key(), None)));
-            }
+            self.removed(shelf, serial, &retired);
         }
         result
+    }
+
+    fn removed(&mut self, shelf: &Shelf, serial: Serial, document: &Document) {
+        for (place, _) in changes_after(shelf, serial, document, |_| 0) {
+            self.digest ^= place.fingerprint();
+            self.unsaved.extend(shelf.durable.then(|| (place.record_key(), None)));
+        }
     }
 
     fn added(&mut self, change: &(Place, Bytes)) {

@@ -15,6 +15,8 @@ pub(crate) use library::{Batch, Summary};
 use serde::{Deserialize, Serialize};
 pub use service::Documents;
 
+use crate::NodeId;
+
 /// A series of documents, of which only those with the highest serials are kept.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Shelf {
@@ -22,11 +24,20 @@ pub struct Shelf {
     pub keep: u8,
     /// Whether its documents are written to disk.
     pub durable: bool,
+    /// The one node that writes it, if there is one. The shelf goes when that node is removed.
+    pub owner: Option<NodeId>,
 }
 
 /// Orders the documents of one shelf.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Serial(pub u64, pub u64);
+
+/// How much of a shelf with one author has been written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub serial: Serial,
+    pub changes: usize,
+}
 
 /// A document's contents. They are flat, because nested maps that are made at the same time on
 /// two nodes hide one another.

@@ -1,15 +1,16 @@
 //! Saves, pushes and repairs the library.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
-use super::document::Author;
+use super::document::{Author, entries_of};
 use super::library::{Batch, Library, Merged, RECORD_PREFIX, Summary};
-use super::{DocumentError, Entries, Serial, Shelf};
+use super::{DocumentError, Entries, Position, Serial, Shelf};
 use crate::host::{Delivery, Lane};
 use crate::links::Links;
 use crate::wire::{Message, Request, Response};
@@ -32,6 +33,8 @@ struct Service {
     library: Mutex<Library>,
     digest: watch::Sender<u64>,
     watchers: Mutex<BTreeMap<Shelf, watch::Sender<()>>>,
+    /// Those whose durable shelves have changed.
+    changed_owners: Mutex<BTreeSet<NodeId>>,
     inbox: mpsc::Sender<(NodeId, Batch)>,
     pulls: mpsc::Sender<NodeId>,
 }
@@ -62,9 +65,11 @@ impl Documents {
             library,
             digest,
             watchers: Mutex::default(),
+            changed_owners: Mutex::default(),
             inbox,
             pulls,
         });
+        service.save(&mut service.library.lock());
         host.spawn(Lane::Background, service.clone().merge_arrivals(arrivals));
         host.spawn(Lane::Background, service.clone().repair(timing, peers, wanted_pulls));
         Ok(Documents(service))
@@ -84,6 +89,74 @@ impl Documents {
             self.0.links.broadcast(Delivery::Bulk, &Message::Changes(batch));
         }
         Ok(self.0.save(&mut library))
+    }
+
+    /// As [`put`](Documents::put), but no peer learns of the change before it is on disk. Only one
+    /// call may be under way at a time.
+    pub(crate) async fn put_once_saved(
+        &self,
+        shelf: &Shelf,
+        serial: Serial,
+        entries: Entries,
+    ) -> Result<(), DocumentError> {
+        let (batch, saved) = {
+            let mut library = self.0.library.lock();
+            let before = library.position(shelf);
+            let batch = library.put(shelf, serial, self.0.author, entries)?;
+            library.withheld = Some((shelf.clone(), before));
+            (batch, self.0.save(&mut library))
+        };
+        saved.wait().await;
+        self.0.library.lock().withheld = None;
+        self.0.links.broadcast(Delivery::Bulk, &Message::Changes(batch));
+        Ok(())
+    }
+
+    /// What a shelf with one author has had set since `known`, in order, if anything. A new serial
+    /// means that the entries are those of a new document.
+    pub(crate) fn read_after(
+        &self,
+        shelf: &Shelf,
+        known: Position,
+    ) -> Option<(Position, Vec<(String, Bytes)>)> {
+        let (position, changes) = {
+            let library = self.0.library.lock();
+            (library.position(shelf), library.changes_from(shelf, known))
+        };
+        (!changes.is_empty())
+            .then(|| (position, changes.iter().flat_map(|c| entries_of(c)).collect()))
+    }
+
+    pub(crate) fn position(&self, shelf: &Shelf) -> Position {
+        self.0.library.lock().position(shelf)
+    }
+
+    pub(crate) fn take_changed_owners(&self) -> BTreeSet<NodeId> {
+        std::mem::take(&mut self.0.changed_owners.lock())
+    }
+
+    pub(crate) fn discard_shelves_of(&self, has_left: impl Fn(NodeId) -> bool) {
+        let mut library = self.0.library.lock();
+        library.discard_shelves_of(has_left);
+        self.0.save(&mut library);
+    }
+
+    pub(crate) fn shared_changes(&self) -> Batch {
+        self.0.library.lock().shared_changes()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.library.lock().bytes()
+    }
+
+    /// Completes once this node holds everything that `peer` did. Never gives up.
+    pub(crate) async fn pull_everything_from(&self, peer: NodeId) {
+        loop {
+            let Some(batch) = self.0.ask(peer).await else { continue };
+            if !self.0.merge(peer, batch) {
+                return;
+            }
+        }
     }
 
     /// The shelf's documents, oldest first.
@@ -115,6 +188,7 @@ impl Service {
         let now = library.digest;
         self.digest.send_if_modified(|digest| std::mem::replace(digest, now) != now);
         for shelf in std::mem::take(&mut library.changed) {
+            self.changed_owners.lock().extend(shelf.owner.filter(|_| shelf.durable));
             if let Some(watcher) = self.watchers.lock().get(&shelf) {
                 watcher.send_replace(());
             }
@@ -124,16 +198,26 @@ impl Service {
 
     async fn merge_arrivals(self: Arc<Self>, mut arrivals: mpsc::Receiver<(NodeId, Batch)>) {
         while let Some((from, batch)) = arrivals.recv().await {
-            let mut library = self.library.lock();
-            for change in batch {
-                match library.merge(change) {
-                    Ok(Merged::Early) => drop(self.pulls.try_send(from)),
-                    Ok(_) | Err(DocumentError::Retired) => {}
-                    Err(error) => tracing::debug!(%from, %error, "dropped a document change"),
+            self.merge(from, batch);
+        }
+    }
+
+    /// Returns whether anything was new.
+    fn merge(&self, from: NodeId, batch: Batch) -> bool {
+        let mut library = self.library.lock();
+        let (roster, before) = (self.links.roster.borrow().clone(), library.digest);
+        let is_welcome = |shelf: &Shelf| !shelf.owner.is_some_and(|owner| roster.has_lost(owner));
+        for change in batch.into_iter().filter(|(place, _)| is_welcome(&place.shelf)) {
+            match library.merge(change) {
+                Ok(Merged::Early) => drop(self.pulls.try_send(from)),
+                Ok(_) | Err(DocumentError::Retired) => {}
+                Err(error) => {
+                    self.links.drop_malformed(from, &format!("a document change: {error}"))
                 }
             }
-            self.save(&mut library);
         }
+        self.save(&mut library);
+        library.digest != before
     }
 
     /// Pulls take turns, so that a large document is not fetched from every peer at once.
@@ -172,11 +256,17 @@ impl Service {
     }
 
     async fn pull(self: Arc<Self>, peer: NodeId) {
+        if let Some(batch) = self.ask(peer).await {
+            self.merge(peer, batch);
+        }
+    }
+
+    async fn ask(&self, peer: NodeId) -> Option<Batch> {
         let request = Request::Pull(self.library.lock().summary());
         let call = self.links.call(peer, Delivery::Bulk, PULL_PATIENCE, request);
-        let response = self.links.host.clock.timeout(PULL_PATIENCE, call).await.flatten();
-        if let Some(Response::Changes(batch)) = response {
-            let _ = self.inbox.send((peer, batch)).await;
+        match self.links.host.clock.timeout(PULL_PATIENCE, call).await?? {
+            Response::Changes(batch) => Some(batch),
+            _ => None,
         }
     }
 }

@@ -10,7 +10,9 @@ use std::time::Duration;
 pub use clock::{Clock, Mono};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-pub use network::{Delivery, Endpoint, MESSAGE_BYTES_MAX, Network};
+pub use network::{Caller, Delivery, Endpoint, MESSAGE_BYTES_MAX, Network};
+
+pub use crate::membership::sentry::{Greeting, Refusal};
 use tokio::sync::{oneshot, watch};
 
 /// Work on one lane never waits for work on another.
@@ -87,6 +89,10 @@ impl Host {
         let mut bytes = [0; N];
         self.entropy.fill(&mut bytes);
         bytes
+    }
+
+    pub(crate) fn fill_random(&self, bytes: &mut [u8]) {
+        self.entropy.fill(bytes);
     }
 
     pub fn random(&self) -> u64 {

@@ -1,10 +1,10 @@
-use std::net::SocketAddr;
 use std::sync::Weak;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use crate::{Enrolment, JoinRefusal, JoinRequest, Member, MeshId, NodeId, PublicKey};
+use super::{Greeting, Refusal};
+use crate::{Enrolment, JoinRefusal, JoinRequest, Member, NodeId, PublicKey};
 
 /// A longer message is neither sent nor read.
 pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
@@ -30,14 +30,33 @@ pub trait Network: Send + Sync + 'static {
     fn send(&self, to: &Member, delivery: Delivery, message: Bytes);
 }
 
-/// The node, as its network sees it.
+/// One run of a member, which has been let in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub node: NodeId,
+    pub(crate) run: u64,
+}
+
+/// The node, as its network sees it. Every method but `admit` is quick, and none blocks.
 pub trait Endpoint: Send + Sync + 'static {
-    fn mesh(&self) -> MeshId;
+    /// What this node says of itself on each new connection.
+    fn greeting(&self) -> Greeting;
 
-    fn member_with_key(&self, key: &PublicKey) -> Option<NodeId>;
+    /// Judges the other side of a new connection, who has proved that it owns `key`.
+    fn greet(&self, key: &PublicKey, address: &str, greeting: &Greeting)
+    -> Result<Caller, Refusal>;
 
-    /// Quick, and never blocks.
-    fn receive(&self, from: NodeId, message: &[u8]);
+    /// A member has refused this node's greeting.
+    fn turned_away(&self, by: &Member, refusal: Refusal);
+
+    /// Another key answers at a member's address.
+    fn found_stranger(&self, instead_of: &Member, address: &str);
+
+    /// Returns whether the caller is still welcome. If not, its connection must be closed.
+    fn receive(&self, from: Caller, message: &[u8]) -> bool;
+
+    /// A message was longer than [`MESSAGE_BYTES_MAX`], and was not read.
+    fn receive_oversized(&self, from: Caller);
 
     /// A stranger, who has proved that it owns `key`, presents an invitation.
     fn admit(
@@ -45,7 +64,4 @@ pub trait Endpoint: Send + Sync + 'static {
         key: PublicKey,
         request: JoinRequest,
     ) -> BoxFuture<'static, Result<Enrolment, JoinRefusal>>;
-
-    /// A connection to or from `address` was refused, for a reason that the operator should see.
-    fn refused(&self, address: SocketAddr, reason: String);
 }

@@ -12,8 +12,10 @@
 //! 4. A lapse is proven only by promises that ran out longer ago than the query's round trip.
 //! 5. A takeover revokes the epoch that lapsed, and only if that is still the current one.
 //!
-//! Applications use [`Leases`], [`Candidacy`] and [`Tenure`].
+//! Applications use [`Leases`], and from it an [`Election`] or, to number what they send, a
+//! [`Candidacy`] and its [`Tenure`].
 
+mod election;
 mod holder;
 mod keeper;
 mod portfolio;
@@ -27,6 +29,7 @@ mod voter;
 
 use std::time::Duration;
 
+pub use election::{Election, Standing};
 pub use holder::{Authority, Holder};
 pub use probe::Probe;
 use serde::{Deserialize, Serialize};

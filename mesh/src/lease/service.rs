@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::keeper::{Errand, Keeper};
-use super::{Claim, LeaseCommand, LeaseTable, SupportMessage, Tenure, Want};
+use super::{Claim, Election, LeaseCommand, LeaseTable, SupportMessage, Tenure, Want};
 use crate::host::{Delivery, Lane, Mono};
 use crate::links::Links;
 use crate::quorum::Quorum;
@@ -61,6 +61,11 @@ impl Leases {
         self.0.state.lock().keeper.portfolio.want(Want { key: key.clone(), claims }, won.clone());
         self.0.changed.notify_one();
         Candidacy { service: self.0.clone(), key, won }
+    }
+
+    /// Stands for election as the one leader of `key`, until the result is dropped.
+    pub fn elect(&self, key: String) -> Election {
+        Election::start(self.clone(), &self.0.links.host, self.0.quorum.timing(), key)
     }
 
     /// The committed records as far as this node has applied them.

@@ -127,6 +127,8 @@ struct Counter {
     /// The number before this one is known to have been sent.
     sent: u64,
     claimed_by: Option<String>,
+    /// Since a recovery nothing has been sent, and subscribers may have heard any number before.
+    is_in_doubt: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -138,7 +140,26 @@ pub struct LeaseTable {
     last_token: u64,
 }
 
+/// A token's high bits count recoveries, so that it rises past all that a lost quorum gave out.
+const GENERATION_SHIFT: u32 = 44;
+
 impl LeaseTable {
+    /// The table of a new generation of the mesh, in which nobody holds anything.
+    pub(crate) fn reborn(mut self, voter: NodeId) -> LeaseTable {
+        for counter in self.counters.values_mut() {
+            (counter.claimed_by, counter.is_in_doubt) = (None, true);
+        }
+        let last_token = ((self.last_token >> GENERATION_SHIFT) + 1) << GENERATION_SHIFT;
+        let (voters, counters) = (BTreeSet::from([voter]), self.counters);
+        LeaseTable { voters, counters, last_token, ..LeaseTable::default() }
+    }
+
+    /// Drops the epochs of nodes that have left, unless a lease still rests on one.
+    pub(crate) fn keep_epochs_of(&mut self, is_member: impl Fn(NodeId) -> bool) {
+        self.epochs
+            .retain(|node, _| is_member(*node) || self.leases.values().any(|l| l.holder == *node));
+    }
+
     pub fn voters(&self) -> &BTreeSet<NodeId> {
         &self.voters
     }
@@ -263,7 +284,9 @@ impl LeaseTable {
             let first = counter.ceiling;
             counter.ceiling = first.saturating_add(claim.block);
             counter.claimed_by = Some(key.clone());
-            Grant { claim, first, skipped: first.saturating_sub(counter.sent) }
+            let skipped =
+                if counter.is_in_doubt { u64::MAX } else { first.saturating_sub(counter.sent) };
+            Grant { claim, first, skipped }
         };
         let grants = claims.into_iter().map(grant).collect();
         self.last_token += 1;
@@ -277,7 +300,7 @@ impl LeaseTable {
         for (grant, next) in lease.grants.iter().zip(&usage.next) {
             if let Some(counter) = self.counters.get_mut(&grant.claim.name) {
                 if *next > grant.first {
-                    counter.sent = counter.sent.max(*next);
+                    (counter.sent, counter.is_in_doubt) = (counter.sent.max(*next), false);
                 }
                 update(counter, *next, &grant.claim);
             }

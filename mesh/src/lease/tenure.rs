@@ -155,6 +155,12 @@ impl Tenure {
         Ok(())
     }
 
+    /// Until when the lease is surely held, or `None` if this node may not act now. Renewal is
+    /// automatic, so this keeps moving while a majority of voters answers.
+    pub fn valid_until(&self) -> Option<Mono> {
+        Some(Mono(self.gate.until.load(SeqCst))).filter(|until| self.clock.now() < *until)
+    }
+
     /// Completes when the lease was revoked, or is no longer wanted with these claims.
     pub async fn ended(&self) {
         while !self.gate.ended.load(SeqCst) {

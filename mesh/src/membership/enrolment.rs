@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
-use super::{NodeId, Profile, PublicKey, Roster};
-use crate::{Host, Storage, StorageError, Timing};
+use super::{NodeId, Roster};
+use crate::{Storage, StorageError};
 
 /// Tells one mesh from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,7 +11,6 @@ pub struct MeshId(pub [u8; 16]);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Enrolment {
     pub mesh: MeshId,
-    pub timing: Timing,
     pub me: NodeId,
     /// Saved again whenever it changes, since a node that starts must know its peers before the
     /// quorum can tell it anything.
@@ -20,12 +19,6 @@ pub struct Enrolment {
 
 impl Enrolment {
     pub(crate) const KEY: &str = "enrolment";
-
-    /// The first node of a new mesh.
-    pub fn found(host: &Host, key: PublicKey, profile: Profile, timing: Timing) -> Enrolment {
-        let roster = Roster::founded_by(key, profile);
-        Enrolment { mesh: MeshId(host.random_bytes()), timing, me: key.id(), roster }
-    }
 
     /// After this, [`Mesh::start`](crate::Mesh::start) works on the file once it is opened again.
     pub async fn save(&self, storage: &Storage) -> Result<(), StorageError> {

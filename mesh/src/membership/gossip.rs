@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -24,8 +26,11 @@ const INBOX_MAX: usize = 256;
 /// Gossip needs a few rounds to hear everyone, so a node that has just started judges nobody.
 const SETTLING_ROUNDS: u32 = 8;
 const FIRST_CONTACTS_MAX: usize = 4;
+const RESTART_BITS: u32 = 20;
 const ROSTER_KEY: &str = "roster";
 const DOCUMENTS_KEY: &str = "documents";
+
+type Arrivals = Arc<tokio::sync::Mutex<mpsc::Receiver<(NodeId, Bytes)>>>;
 
 /// The nodes that gossip hears now, this one included.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,6 +53,11 @@ impl Peers {
         self.alive.get(&node).map(|peer| peer.boot)
     }
 
+    /// Whether this node has listened for long enough to judge the others.
+    pub fn is_settled(&self) -> bool {
+        self.settled
+    }
+
     /// Whether the node has been silent for long enough to go on without it.
     pub fn is_dead(&self, node: NodeId) -> bool {
         self.settled && !self.alive.contains_key(&node)
@@ -57,6 +67,8 @@ impl Peers {
 pub(crate) struct Gossip {
     inbox: mpsc::Sender<(NodeId, Bytes)>,
     pub peers: watch::Receiver<Arc<Peers>>,
+    /// How many runs of nodes chitchat remembers, dead ones included.
+    pub runs_known: Arc<AtomicUsize>,
 }
 
 /// What this node tells the others.
@@ -70,18 +82,33 @@ impl Gossip {
         links: Arc<Links>,
         timing: Timing,
         boot: u64,
-        digests: Digests,
+        mut digests: Digests,
         publisher: watch::Sender<Arc<Peers>>,
     ) -> Gossip {
         let (inbox, arrivals) = mpsc::channel(INBOX_MAX);
+        let (arrivals, runs_known) =
+            (Arc::new(tokio::sync::Mutex::new(arrivals)), Arc::<AtomicUsize>::default());
+        let runs = runs_known.clone();
         let peers = publisher.subscribe();
         let host = links.host.clone();
         host.clone().spawn(Lane::Background, async move {
-            if let Err(error) = run(links, timing, boot, digests, arrivals, publisher).await {
-                host.fail(format!("gossip stopped: {error}"));
+            // A message that panics chitchat costs only its memory of the peers. To them this
+            // node then looks like a new run, since its heartbeat count starts again.
+            for restarts in 0..1 << RESTART_BITS {
+                let generation = boot << RESTART_BITS | restarts;
+                let (links, arrivals) = (links.clone(), arrivals.clone());
+                let result =
+                    run(&links, timing, generation, &mut digests, arrivals, &publisher, &runs)
+                        .await;
+                links.drop_malformed(
+                    links.me,
+                    &format!("something that stopped gossip ({result:?})"),
+                );
+                host.clock.sleep(timing.gossip()).await;
             }
+            host.fail("gossip keeps stopping".into());
         });
-        Gossip { inbox, peers }
+        Gossip { inbox, peers, runs_known }
     }
 
     pub fn receive(&self, from: NodeId, message: Bytes) {
@@ -90,14 +117,15 @@ impl Gossip {
 }
 
 async fn run(
-    links: Arc<Links>,
+    links: &Arc<Links>,
     timing: Timing,
-    boot: u64,
-    mut digests: Digests,
-    arrivals: mpsc::Receiver<(NodeId, Bytes)>,
-    publisher: watch::Sender<Arc<Peers>>,
+    generation: u64,
+    digests: &mut Digests,
+    arrivals: Arrivals,
+    publisher: &watch::Sender<Arc<Peers>>,
+    runs_known: &AtomicUsize,
 ) -> anyhow::Result<()> {
-    let chitchat = spawn_chitchat(&links, timing, boot, arrivals).await?;
+    let chitchat = spawn_chitchat(links, timing, generation, arrivals).await?;
     let mut live = chitchat.with_chitchat(|chitchat| chitchat.live_nodes_watcher()).await;
     let mut settling = links.host.clock.sleep(timing.gossip() * SETTLING_ROUNDS);
     let mut settled = false;
@@ -113,12 +141,13 @@ async fn run(
             }
             changed = live.changed() => {
                 changed?;
-                publish(&links, &publisher, &live.borrow(), settled);
+                runs_known.store(chitchat.with_chitchat(|c| c.node_states().len()).await, Relaxed);
+                publish(links, publisher, &live.borrow(), settled);
                 continue;
             }
             () = &mut settling, if !settled => {
                 settled = true;
-                publish(&links, &publisher, &live.borrow(), settled);
+                publish(links, publisher, &live.borrow(), settled);
                 continue;
             }
             result = &mut stopped => return result,
@@ -131,8 +160,8 @@ async fn run(
 async fn spawn_chitchat(
     links: &Arc<Links>,
     timing: Timing,
-    boot: u64,
-    arrivals: mpsc::Receiver<(NodeId, Bytes)>,
+    generation: u64,
+    arrivals: Arrivals,
 ) -> anyhow::Result<ChitchatHandle> {
     let roster = links.roster.borrow().clone();
     let others = roster.members().filter(|member| member.id() != links.me);
@@ -141,7 +170,7 @@ async fn spawn_chitchat(
     let config = ChitchatConfig {
         chitchat_id: ChitchatId {
             node_id: roster.name(links.me).into(),
-            generation_id: boot,
+            generation_id: generation,
             gossip_advertise_addr: address_of(links.me),
         },
         // The transport has already checked which mesh a peer belongs to.
@@ -180,7 +209,7 @@ fn publish(
         let number = |key| state.get(key).and_then(|text| text.parse().ok()).unwrap_or(0);
         let (roster, documents) = (number(ROSTER_KEY), number(DOCUMENTS_KEY));
         let node = node_at(id.gossip_advertise_addr)?;
-        Some((node, Peer { boot: id.generation_id, roster, documents }))
+        Some((node, Peer { boot: id.generation_id >> RESTART_BITS, roster, documents }))
     });
     let now = Arc::new(Peers { alive: alive.collect(), settled });
     let before = publisher.send_replace(now.clone());
@@ -214,7 +243,7 @@ impl Transport for OneSocket {
 
 struct OverLinks {
     links: Arc<Links>,
-    arrivals: mpsc::Receiver<(NodeId, Bytes)>,
+    arrivals: Arrivals,
 }
 
 #[async_trait]
@@ -228,10 +257,10 @@ impl Socket for OverLinks {
     }
 
     async fn recv(&mut self) -> anyhow::Result<(SocketAddr, ChitchatMessage)> {
-        while let Some((from, bytes)) = self.arrivals.recv().await {
+        while let Some((from, bytes)) = self.arrivals.lock().await.recv().await {
             match ChitchatMessage::deserialize(&mut bytes.as_ref()) {
                 Ok(message) => return Ok((address_of(from), message)),
-                Err(error) => tracing::debug!(%from, %error, "dropped malformed gossip"),
+                Err(error) => self.links.drop_malformed(from, &format!("gossip ({error})")),
             }
         }
         anyhow::bail!("the node has stopped")

@@ -1,6 +1,5 @@
 use std::collections::VecDeque;
 use std::fmt;
-use std::net::SocketAddr;
 use std::str::FromStr;
 
 use base64::Engine;
@@ -8,7 +7,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{NodeId, Profile, ProfileError, PublicKey, Roster};
+use super::{Address, Member, NodeId, Profile, ProfileError, PublicKey, Roster};
+use crate::documents::Position;
 use crate::host::Mono;
 use crate::wire;
 
@@ -20,7 +20,7 @@ const OFFERS_MAX: usize = 256;
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invitation {
     /// The inviter's address.
-    pub address: SocketAddr,
+    pub address: Address,
     /// The inviter's key. The secret is shown to nobody who cannot prove that they own it.
     pub key: PublicKey,
     pub(crate) secret: [u8; 16],
@@ -31,9 +31,10 @@ pub struct Invitation {
 pub struct InvitationError;
 
 impl Invitation {
-    /// What to present to the inviter.
-    pub fn request(&self, profile: Profile) -> JoinRequest {
-        JoinRequest { secret: self.secret, profile }
+    /// What to present to the inviter. With `is_replacement`, the newcomer takes the place, the cell
+    /// and the kind of the dead member that has its name.
+    pub fn request(&self, newcomer: Member, is_replacement: bool) -> JoinRequest {
+        JoinRequest { secret: self.secret, newcomer, is_replacement }
     }
 }
 
@@ -69,7 +70,8 @@ fn checksum(body: &[u8]) -> [u8; 3] {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JoinRequest {
     pub(crate) secret: [u8; 16],
-    pub(crate) profile: Profile,
+    pub(crate) newcomer: Member,
+    pub(crate) is_replacement: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -85,8 +87,18 @@ pub enum JoinRefusal {
          get a new one with `plantmesh invite`"
     )]
     InviterRestarted,
-    #[error("the mesh already has a node named {0}; choose another with --name")]
+    #[error(
+        "the mesh already has a node named {0}; choose another with --name, or take its place with --replace {0}"
+    )]
     NameTaken(String),
+    #[error("the mesh has no node named {0} to replace; `plantmesh status` lists its nodes")]
+    NothingToReplace(String),
+    #[error(
+        "node {0} is running, so it cannot be replaced; switch it off, or `plantmesh remove {0}`"
+    )]
+    StillAlive(String),
+    #[error("this node was removed from the mesh; join from an empty data directory")]
+    Removed,
     #[error("node {} already has the address {}; choose another with --listen", .0.name, .0.address)]
     AddressTaken(Profile),
     #[error(
@@ -126,14 +138,15 @@ pub(crate) struct Admission {
     digest: [u8; 32],
     clock: (NodeId, u64),
     now: Mono,
-    key: PublicKey,
-    profile: Profile,
+    pub newcomer: Member,
+    /// With how much of its eventual writes the inviter has.
+    pub replaced: Option<(NodeId, Position)>,
 }
 
 impl Admission {
-    pub fn new(key: PublicKey, request: JoinRequest, clock: (NodeId, u64), now: Mono) -> Admission {
+    pub fn new(request: JoinRequest, clock: (NodeId, u64), now: Mono) -> Admission {
         let digest = Sha256::digest(request.secret).into();
-        Admission { digest, clock, now, key, profile: request.profile }
+        Admission { digest, clock, now, newcomer: request.newcomer, replaced: None }
     }
 }
 
@@ -152,22 +165,24 @@ impl Invitations {
         self.0.iter().any(|offer| offer.digest == admission.digest)
     }
 
-    /// A node whose answer was lost may ask again, and gets the same answer.
-    pub fn spend(&mut self, admission: Admission, roster: &mut Roster) -> Result<(), JoinRefusal> {
-        let Admission { digest, clock, now, key, profile } = admission;
-        let offer = self.0.iter_mut().find(|offer| offer.digest == digest);
+    /// Returns whether the newcomer is yet to be added: one whose answer was lost may ask again.
+    pub fn spend(&mut self, admission: &Admission, roster: &Roster) -> Result<bool, JoinRefusal> {
+        let Admission { digest, clock, now, newcomer, replaced } = admission;
+        let offer = self.0.iter_mut().find(|offer| offer.digest == *digest);
         let offer = offer.ok_or(JoinRefusal::Unknown)?;
-        if roster.get(key.id()).is_some_and(|known| known.key == key && known.profile == profile) {
-            return Ok(());
+        let identity = |m: &Member| (m.key, m.profile.name.clone(), m.profile.address.clone());
+        if roster.get(newcomer.id()).map(identity) == Some(identity(newcomer)) {
+            return Ok(false);
         }
         match offer.used_by {
-            Some(user) if user != key.id() => return Err(JoinRefusal::Used(roster.name(user))),
-            None if offer.clock != clock => return Err(JoinRefusal::InviterRestarted),
-            None if now > offer.expires => return Err(JoinRefusal::Expired),
-            _ => roster.check_room_for(key, &profile)?,
+            Some(user) if user != newcomer.id() => {
+                return Err(JoinRefusal::Used(roster.name(user)));
+            }
+            None if offer.clock != *clock => return Err(JoinRefusal::InviterRestarted),
+            None if *now > offer.expires => return Err(JoinRefusal::Expired),
+            _ => roster.check_room_for(newcomer, replaced.map(|(node, _)| node))?,
         }
-        offer.used_by = Some(key.id());
-        roster.add(key, profile);
-        Ok(())
+        offer.used_by = Some(newcomer.id());
+        Ok(true)
     }
 }

@@ -1,11 +1,15 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
-use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::JoinRefusal;
+use super::{Address, JoinRefusal};
+use crate::Timing;
+use crate::documents::Position;
+use crate::secrets::SealingPublicKey;
 
+/// A node that left before this many others is refused as a stranger, without being told why.
+const DEPARTURES_MAX: usize = 256;
 const MEMBERS_MAX: usize = 250;
 const NAME_BYTES_MAX: usize = 63;
 
@@ -42,66 +46,100 @@ impl fmt::Display for NodeId {
 pub struct Profile {
     pub name: String,
     /// Where the other nodes reach it.
-    pub address: SocketAddr,
+    pub address: Address,
     pub cell: String,
+    /// It is there to vote, and is preferred for that.
+    pub is_witness: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
-pub enum ProfileError {
-    #[error(
-        "{0:?} cannot name a node or a cell; use 1 to {NAME_BYTES_MAX} letters, digits, \
-         dots, hyphens and underscores"
-    )]
-    Name(String),
-    #[error("other nodes cannot reach {0}; advertise this machine's own IP address and a port")]
-    Address(SocketAddr),
-}
+#[error(
+    "{0:?} cannot name a node or a cell; use 1 to {NAME_BYTES_MAX} letters, digits, dots, hyphens \
+     and underscores"
+)]
+pub struct ProfileError(String);
 
 impl Profile {
     pub fn validate(&self) -> Result<(), ProfileError> {
         for name in [&self.name, &self.cell] {
             let allowed = |c: char| c.is_alphanumeric() || "._-".contains(c);
             if name.is_empty() || name.len() > NAME_BYTES_MAX || !name.chars().all(allowed) {
-                return Err(ProfileError::Name(name.chars().take(2 * NAME_BYTES_MAX).collect()));
+                return Err(ProfileError(name.chars().take(2 * NAME_BYTES_MAX).collect()));
             }
-        }
-        let ip = self.address.ip();
-        if ip.is_unspecified() || ip.is_multicast() || self.address.port() == 0 {
-            return Err(ProfileError::Address(self.address));
         }
         Ok(())
     }
 }
 
+/// Whether the application should give a member work. All vote and replicate alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Duty {
+    Serving,
+    Maintenance,
+    /// It is removed as soon as it holds no lease and no vote.
+    Leaving,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub key: PublicKey,
+    pub sealing: SealingPublicKey,
     pub profile: Profile,
+    pub duty: Duty,
     /// The version of the roster that first listed it.
     pub since: u64,
 }
 
 impl Member {
+    /// A node that is about to found a mesh or join one.
+    pub fn new(key: PublicKey, sealing: SealingPublicKey, profile: Profile) -> Member {
+        Member { key, sealing, profile, duty: Duty::Serving, since: 0 }
+    }
+
     pub fn id(&self) -> NodeId {
         self.key.id()
     }
+
+    /// Whether it should do the application's work now.
+    pub fn is_working(&self) -> bool {
+        self.duty == Duty::Serving && !self.profile.is_witness
+    }
 }
 
-/// Every member. It changes only through the quorum, so a higher version is always newer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Departure {
+    key: PublicKey,
+    pub name: String,
+    /// The version of the roster that first lacked it.
+    version: u64,
+    /// How much of its eventual writes the node that removed it had.
+    pub keys: Position,
+}
+
+/// Every member, and the settings that they share. It changes only through the quorum, so a
+/// higher version is always newer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Roster {
     version: u64,
+    timing: Timing,
     members: BTreeMap<NodeId, Member>,
+    departures: VecDeque<Departure>,
 }
 
 impl Roster {
-    pub(crate) fn founded_by(key: PublicKey, profile: Profile) -> Roster {
-        let founder = Member { key, profile, since: 1 };
-        Roster { version: 1, members: BTreeMap::from([(key.id(), founder)]) }
+    pub(crate) fn founded_by(founder: Member, timing: Timing) -> Roster {
+        let mut roster = Roster { timing, ..Roster::default() };
+        roster.add(founder);
+        roster
     }
 
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// What each node uses from its next start.
+    pub fn timing(&self) -> Timing {
+        self.timing
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {
@@ -112,36 +150,89 @@ impl Roster {
         self.members.get(&id)
     }
 
-    /// The member's name, or its id if it is not listed yet.
-    pub fn name(&self, id: NodeId) -> String {
-        self.get(id).map_or_else(|| id.to_string(), |member| member.profile.name.clone())
+    /// In any letter case.
+    pub fn named(&self, name: &str) -> Option<&Member> {
+        self.members().find(|member| member.profile.name.to_lowercase() == name.to_lowercase())
     }
 
+    /// The name of a member or of one that has left, or else the id.
+    pub fn name(&self, id: NodeId) -> String {
+        let current = self.get(id).map(|member| member.profile.name.clone());
+        let former = || self.departure(id).map(|departure| format!("{} (removed)", departure.name));
+        current.or_else(former).unwrap_or_else(|| id.to_string())
+    }
+
+    /// Whether the node was a member, and has been removed.
+    pub fn has_lost(&self, id: NodeId) -> bool {
+        self.get(id).is_none() && self.departure(id).is_some()
+    }
+
+    pub(crate) fn departure(&self, id: NodeId) -> Option<&Departure> {
+        self.departures.iter().find(|departure| departure.key.id() == id)
+    }
+
+    /// The version that the latest departure made, or zero.
+    pub(crate) fn last_departure(&self) -> u64 {
+        self.departures.back().map_or(0, |departure| departure.version)
+    }
+
+    /// `replaced` does not count as being in the way.
     pub(crate) fn check_room_for(
         &self,
-        key: PublicKey,
-        profile: &Profile,
+        new: &Member,
+        replaced: Option<NodeId>,
     ) -> Result<(), JoinRefusal> {
-        profile.validate().map_err(JoinRefusal::Profile)?;
-        if let Some(member) = self.get(key.id()) {
+        new.profile.validate().map_err(JoinRefusal::Profile)?;
+        if let Some(member) = self.get(new.id()) {
             return Err(JoinRefusal::AlreadyMember(member.profile.clone()));
         }
-        for Member { profile: other, .. } in self.members() {
-            if other.name.to_lowercase() == profile.name.to_lowercase() {
-                return Err(JoinRefusal::NameTaken(other.name.clone()));
-            }
-            if other.address == profile.address {
-                return Err(JoinRefusal::AddressTaken(other.clone()));
-            }
+        if self.has_lost(new.id()) {
+            return Err(JoinRefusal::Removed);
         }
-        if self.members.len() >= MEMBERS_MAX {
+        let is_other = |member: &&Member| Some(member.id()) != replaced;
+        if let Some(other) = self.named(&new.profile.name).filter(is_other) {
+            return Err(JoinRefusal::NameTaken(other.profile.name.clone()));
+        }
+        let mut others = self.members().filter(is_other);
+        if let Some(other) = others.find(|other| other.profile.address == new.profile.address) {
+            return Err(JoinRefusal::AddressTaken(other.profile.clone()));
+        }
+        if self.members.len() >= MEMBERS_MAX && replaced.is_none() {
             return Err(JoinRefusal::Full(MEMBERS_MAX));
         }
         Ok(())
     }
 
-    pub(crate) fn add(&mut self, key: PublicKey, profile: Profile) {
+    pub(crate) fn add(&mut self, member: Member) {
         self.version += 1;
-        self.members.insert(key.id(), Member { key, profile, since: self.version });
+        self.members
+            .insert(member.id(), Member { since: self.version, duty: Duty::Serving, ..member });
+    }
+
+    /// Changes nothing, not even the version, if `change` does not.
+    pub(crate) fn update(&mut self, id: NodeId, change: impl FnOnce(&mut Member)) {
+        if let Some(member) = self.members.get_mut(&id) {
+            let before = member.clone();
+            change(member);
+            self.version += u64::from(*member != before);
+        }
+    }
+
+    pub(crate) fn set_timing(&mut self, timing: Timing) {
+        self.version += u64::from(std::mem::replace(&mut self.timing, timing) != timing);
+    }
+
+    pub(crate) fn remove(&mut self, id: NodeId, keys: Position) {
+        let Some(Member { key, profile, .. }) = self.members.remove(&id) else { return };
+        self.version += 1;
+        if self.departures.len() == DEPARTURES_MAX {
+            self.departures.pop_front();
+        }
+        self.departures.push_back(Departure {
+            key,
+            name: profile.name,
+            version: self.version,
+            keys,
+        });
     }
 }

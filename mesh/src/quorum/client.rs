@@ -20,8 +20,6 @@ pub enum QuorumError {
          start or reconnect a majority of the voters, and read the key to find out"
     )]
     Unknown,
-    #[error("the {what} has {bytes} bytes, and the limit is {limit}")]
-    TooLarge { what: &'static str, bytes: usize, limit: usize },
 }
 
 /// The serial numbers of this node's proposals that someone is waiting for.
@@ -41,19 +39,36 @@ impl Drop for Awaiting<'_> {
 
 impl Quorum {
     /// Commits the command exactly once, and waits until this node has applied it.
-    pub async fn commit(&self, command: Command, patience: Duration) -> Result<Reply, QuorumError> {
-        let applied = async {
-            let (entries, reply) = self.propose(command).await;
-            reached(&self.0.applied.count, entries).await;
-            reply
-        };
-        self.0.links.host.clock.timeout(patience, applied).await.ok_or(QuorumError::Unknown)
+    pub async fn commit(&self, command: Command) -> Result<Reply, QuorumError> {
+        let clock = &self.0.links.host.clock;
+        let ends = clock.now() + self.patience();
+        // What is never sent can be refused for certain.
+        if self.has_lost_leader() {
+            self.catch_up(self.patience() * 3 / 4).await?;
+        }
+        let (entries, reply) = clock
+            .timeout(ends - clock.now(), self.propose(command))
+            .await
+            .ok_or(QuorumError::Unknown)?;
+        // A node whose disk is stuck cannot apply it, and it is committed all the same.
+        clock.timeout(ends - clock.now(), reached(&self.0.applied.count, entries)).await;
+        Ok(reply)
+    }
+
+    /// How long a caller waits: long enough for an election or two.
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(2).max(self.0.timing.ttl() * 3)
     }
 
     /// Commits the command exactly once, and waits until the lease table shows it. Never gives up.
     pub async fn commit_lease(&self, command: LeaseCommand) {
         let (entries, _) = self.propose(Command::Lease(command)).await;
         reached(&self.0.applied.leases_count, entries).await;
+    }
+
+    /// Commits the command exactly once, through whichever voter can be reached. Never gives up.
+    pub async fn insist_on(&self, command: Command) {
+        self.propose(command).await;
     }
 
     /// Waits until this node has applied everything that was committed before the call.

@@ -45,12 +45,15 @@ impl Quorum {
     }
 
     fn is_out_of_touch(&self) -> bool {
+        // Heartbeats are still answered while new entries wait for the disk.
+        let stall = self.0.storage.stalled_for(self.0.links.host.clock.now());
+        stall > self.0.timing.ttl() / 2 || self.has_lost_leader()
+    }
+
+    /// Whether the leader has been silent for a TTL or, on the leader, a majority has.
+    pub(super) fn has_lost_leader(&self) -> bool {
         let shared = &*self.0;
         let (now, ttl) = (shared.links.host.clock.now(), shared.timing.ttl());
-        // Heartbeats are still answered while new entries wait for the disk.
-        if shared.storage.stalled_for(now) > ttl / 2 {
-            return true;
-        }
         if *shared.leader.borrow() == Some(shared.links.me) {
             let acknowledged = shared.raft.metrics().borrow_watched().last_quorum_acked;
             return acknowledged.is_none_or(|at| at.elapsed() > ttl);

@@ -12,15 +12,15 @@ use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 
 use super::Types;
-use crate::{Storage, StorageError, wire};
+use crate::{Saved, Storage, StorageError, wire};
 
-const ENTRY_PREFIX: &str = "raft/entry/";
-const VOTE_KEY: &str = "raft/vote";
-const PURGED_KEY: &str = "raft/purged";
+pub(super) const ENTRY_PREFIX: &str = "raft/entry/";
+pub(super) const VOTE_KEY: &str = "raft/vote";
+pub(super) const PURGED_KEY: &str = "raft/purged";
 const COMMITTED_KEY: &str = "raft/committed";
 
 #[derive(Clone)]
-pub(super) struct Log {
+pub(crate) struct Log {
     contents: Arc<Mutex<Contents>>,
     storage: Storage,
 }
@@ -29,8 +29,7 @@ struct Contents {
     entries: BTreeMap<u64, EntryOf<Types>>,
     vote: Option<VoteOf<Types>>,
     purged: Option<LogIdOf<Types>>,
-    /// Saved with the next append, so that it costs no sync of its own. It only lets a node that
-    /// starts alone show recent state.
+    /// As a rule saved with the next append, so that it costs no sync of its own.
     committed: Option<LogIdOf<Types>>,
 }
 
@@ -48,6 +47,15 @@ impl Log {
             committed: storage.take(COMMITTED_KEY)?.flatten(),
         };
         Ok(Log { contents: Arc::new(Mutex::new(contents)), storage })
+    }
+
+    /// Once this is saved, a restart replays at least what has been applied by now.
+    pub fn save_progress(&self) -> Saved {
+        self.storage.put(COMMITTED_KEY, &self.contents.lock().committed)
+    }
+
+    pub fn len(&self) -> usize {
+        self.contents.lock().entries.len()
     }
 }
 

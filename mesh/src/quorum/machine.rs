@@ -10,17 +10,25 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use super::Types;
-use super::state::{Command, Reply, State};
+use super::log::Log;
+use super::state::{Command, Proposal, Reply, State};
 use crate::lease::LeaseTable;
+use crate::store::keyspace::KeyCommand;
+use crate::store::{News, SwitchCommand};
 use crate::{Roster, Storage, StorageError, wire};
 
-const SNAPSHOT_KEY: &str = "snapshot";
+pub(super) const SNAPSHOT_KEY: &str = "snapshot";
+
+/// What an entry costs in memory beside its command.
+const ENTRY_OVERHEAD_BYTES: usize = 200;
+/// A watcher that falls this far behind compares everything instead.
+const NEWS_MAX: usize = 1024;
 
 /// The state and the log position that it stands for, saved as one record.
-type Image = (SnapshotMetaOf<Types>, Bytes);
+pub(super) type Image = (SnapshotMetaOf<Types>, Bytes);
 
 pub(super) struct Applied {
     pub contents: Mutex<Contents>,
@@ -29,10 +37,45 @@ pub(super) struct Applied {
     pub leases_count: watch::Sender<u64>,
     /// The number of entries applied. It moves after everything else.
     pub count: watch::Sender<u64>,
-    roster: watch::Sender<Arc<Roster>>,
+    pub roster: watch::Sender<Arc<Roster>>,
+    pub key_news: broadcast::Sender<News>,
+    pub switch_news: watch::Sender<()>,
+    pub vault_news: watch::Sender<()>,
+}
+
+/// Which parts of the state some entries may have changed.
+#[derive(Clone, Copy, Default)]
+struct Touched {
+    leases: bool,
+    switches: bool,
+    vault: bool,
+}
+
+impl Touched {
+    const ALL: Touched = Touched { leases: true, switches: true, vault: true };
+
+    fn note(&mut self, command: &Command) {
+        match command {
+            Command::Member(_) => *self = Touched::ALL,
+            Command::Lease(_) => self.leases = true,
+            Command::Keys(command) => self.switches |= matches!(command, KeyCommand::Switch(_)),
+            Command::Vault(_) => self.vault = true,
+        }
+    }
 }
 
 impl Applied {
+    /// Takes a roster that the quorum has committed, unless a newer one is known.
+    pub fn offer_roster(&self, roster: &Roster) {
+        self.roster.send_if_modified(|known| {
+            let is_newer = roster.version() > known.version();
+            if is_newer {
+                *known = Arc::new(roster.clone());
+            }
+            is_newer
+        });
+    }
+
     /// Takes the table as it is after `count` entries, unless a newer one is known.
     pub fn offer_leases(&self, count: u64, changed: Option<Arc<LeaseTable>>) {
         self.leases_count.send_if_modified(|known| {
@@ -57,22 +100,36 @@ pub(super) struct Contents {
     pub state: State,
     position: SnapshotMetaOf<Types>,
     image: Option<Image>,
+    /// Roughly how many bytes of log have been applied since the image was made.
+    logged_since: usize,
 }
 
 #[derive(Clone)]
 pub(crate) struct Machine {
     applied: Arc<Applied>,
     storage: Storage,
+    log: Log,
 }
 
 impl Machine {
     pub(super) fn load(
         storage: Storage,
+        log: Log,
         roster: watch::Sender<Arc<Roster>>,
     ) -> Result<Machine, StorageError> {
-        let (contents, leases, leases_count, count) = Default::default();
-        let applied = Arc::new(Applied { contents, leases, leases_count, count, roster });
-        let machine = Machine { applied, storage };
+        let (contents, leases, leases_count, count, switch_news, vault_news) = Default::default();
+        let key_news = broadcast::Sender::new(NEWS_MAX);
+        let applied = Arc::new(Applied {
+            contents,
+            leases,
+            leases_count,
+            count,
+            roster,
+            key_news,
+            switch_news,
+            vault_news,
+        });
+        let machine = Machine { applied, storage, log };
         if let Some(image) = machine.storage.take(SNAPSHOT_KEY)? {
             machine.restore(image).map_err(|_| StorageError::Damaged(SNAPSHOT_KEY.into()))?;
         }
@@ -86,18 +143,40 @@ impl Machine {
     fn restore(&self, image: Image) -> io::Result<()> {
         let state = wire::decode(&image.1).map_err(io::Error::other)?;
         *self.applied.contents.lock() =
-            Contents { state, position: image.0.clone(), image: Some(image) };
-        self.publish(true);
+            Contents { state, position: image.0.clone(), image: Some(image), logged_since: 0 };
+        self.publish(Touched::ALL);
+        let _ = self.applied.key_news.send(News::Anything);
         Ok(())
     }
 
-    fn publish(&self, leases_changed: bool) {
+    fn execute(&self, state: &mut State, proposal: Proposal) -> Reply {
+        let is_late = matches!(
+            proposal.command,
+            Command::Keys(KeyCommand::Switch(SwitchCommand::Late { .. }))
+        );
+        let era = state.keyspace.routing.era;
+        let reply = state.apply(proposal);
+        if era != state.keyspace.routing.era {
+            // Ahead of any eventual write of the new era, so that no restart finds one without it.
+            self.log.save_progress();
+        }
+        let written = state.keyspace.written.drain(..).map(News::Changed);
+        let anything = (is_late || era != state.keyspace.routing.era).then_some(News::Anything);
+        written.chain(anything).for_each(|news| drop(self.applied.key_news.send(news)));
+        reply
+    }
+
+    fn publish(&self, touched: Touched) {
         let Contents { state, position, .. } = &*self.applied.contents.lock();
-        if state.roster.version() > self.applied.roster.borrow().version() {
-            self.applied.roster.send_replace(Arc::new(state.roster.clone()));
+        self.applied.offer_roster(&state.roster);
+        for (news, is_due) in [
+            (&self.applied.switch_news, touched.switches),
+            (&self.applied.vault_news, touched.vault),
+        ] {
+            news.send_if_modified(|()| is_due);
         }
         let count = position.last_log_id.map_or(0, |id| id.index + 1);
-        self.applied.offer_leases(count, leases_changed.then(|| Arc::new(state.leases.clone())));
+        self.applied.offer_leases(count, touched.leases.then(|| Arc::new(state.leases.clone())));
         self.applied.count.send_replace(count);
     }
 }
@@ -117,16 +196,16 @@ impl RaftStateMachine<Types> for Machine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let mut leases_changed = false;
+        let mut touched = Touched::default();
         while let Some((entry, responder)) = entries.try_next().await? {
-            let Contents { state, position, .. } = &mut *self.applied.contents.lock();
+            let Contents { state, position, logged_since, .. } = &mut *self.applied.contents.lock();
             position.last_log_id = Some(entry.log_id);
             let reply = match entry.payload {
                 EntryPayload::Blank => Reply::Done,
                 EntryPayload::Normal(proposal) => {
-                    leases_changed |=
-                        matches!(proposal.command, Command::Lease(_) | Command::Found(_));
-                    state.apply(proposal)
+                    touched.note(&proposal.command);
+                    *logged_since += ENTRY_OVERHEAD_BYTES + wire::size_of(&proposal);
+                    self.execute(state, proposal)
                 }
                 EntryPayload::Membership(membership) => {
                     position.last_membership =
@@ -138,8 +217,15 @@ impl RaftStateMachine<Types> for Machine {
                 responder.send(reply);
             }
         }
-        self.publish(leases_changed);
+        self.publish(touched);
         Ok(())
+    }
+
+    /// A snapshot costs as much as the state, so a large state is given a longer log.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Machine> {
+        let contents = self.applied.contents.lock();
+        let size = contents.image.as_ref().map_or(0, |(_, bytes)| bytes.len());
+        (force || contents.logged_since >= size / 2).then(|| self.clone())
     }
 
     async fn get_snapshot_builder(&mut self) -> Machine {
@@ -152,8 +238,10 @@ impl RaftStateMachine<Types> for Machine {
         data: Bytes,
     ) -> io::Result<()> {
         let image = (meta.clone(), data);
-        self.restore(image.clone())?;
-        self.storage.put(SNAPSHOT_KEY, &image).wait().await;
+        // Queued first, so that it is on disk before anything that is done in the light of it.
+        let saved = self.storage.put(SNAPSHOT_KEY, &image);
+        self.restore(image)?;
+        saved.wait().await;
         Ok(())
     }
 
@@ -171,7 +259,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
         let ((meta, snapshot), saved) = {
             let mut contents = self.applied.contents.lock();
             let image = (contents.position.clone(), wire::encode(&contents.state));
-            contents.image = Some(image.clone());
+            (contents.image, contents.logged_since) = (Some(image.clone()), 0);
             let saved = self.storage.put(SNAPSHOT_KEY, &image);
             (image, saved)
         };

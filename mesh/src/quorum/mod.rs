@@ -3,13 +3,12 @@
 mod client;
 mod detour;
 mod election;
-mod keys;
 mod log;
 mod machine;
+pub(crate) mod offline;
 mod peer;
 mod server;
 mod state;
-mod steward;
 #[cfg(test)]
 mod tests;
 
@@ -18,19 +17,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use client::QuorumError;
-pub use keys::{StrongKeys, Swap};
 use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::VoteOf;
-use openraft::{Config, SnapshotPolicy};
+use openraft::{ChangeMembers, Config, SnapshotPolicy};
 use parking_lot::Mutex;
 pub(crate) use server::{QuorumRequest, QuorumResponse};
-pub(crate) use state::{Command, Reply};
-use tokio::sync::watch;
+pub(crate) use state::{Command, Reply, State};
+use tokio::sync::{broadcast, watch};
 
 use crate::host::Lane;
 use crate::lease::LeaseTable;
 use crate::links::Links;
-use crate::{NodeId, Peers, Roster, StartError, Storage, Timing};
+use crate::store::News;
+use crate::{NodeId, Roster, StartError, Storage, Timing};
 
 openraft::declare_raft_types!(
     pub(crate) Types: D = state::Proposal, R = Reply, NodeId = NodeId, Node = ()
@@ -56,6 +55,7 @@ pub(crate) struct Shared {
     raft: Raft,
     links: Arc<Links>,
     storage: Storage,
+    log: log::Log,
     timing: Timing,
     boot: u64,
     applied: Arc<machine::Applied>,
@@ -75,28 +75,20 @@ impl Quorum {
         timing: Timing,
         boot: u64,
         roster: watch::Sender<Arc<Roster>>,
-        peers: watch::Receiver<Arc<Peers>>,
     ) -> Result<Quorum, StartError> {
         let host = links.host.clone();
         let log = log::Log::load(storage.clone())?;
-        let machine = machine::Machine::load(storage.clone(), roster)?;
+        let machine = machine::Machine::load(storage.clone(), log.clone(), roster)?;
         let applied = machine.applied();
         let network = peer::Peers { links: links.clone(), timing };
-        let me = links.me;
-        // Only the founder ever holds the first version of the roster.
-        let is_founder = links.roster.borrow().version() == 1;
-        let raft = host.run_on(Lane::Control, async move {
-            let raft = Raft::new(me, Arc::new(config(timing)), network, log, machine).await?;
-            if is_founder && !raft.is_initialized().await? {
-                raft.initialize(BTreeSet::from([me])).await?;
-            }
-            anyhow::Ok(raft)
-        });
-        let raft = raft.await.unwrap_or_else(|| Err(anyhow::anyhow!("it panicked")));
+        let starting = Raft::new(links.me, Arc::new(config(timing)), network, log.clone(), machine);
+        let raft = host.run_on(Lane::Control, async { starting.await.map_err(|e| e.to_string()) });
+        let raft = raft.await.unwrap_or_else(|| Err("it panicked".into()));
         let shared = Arc::new(Shared {
-            raft: raft.map_err(|error| StartError::Quorum(error.to_string()))?,
+            raft: raft.map_err(StartError::Quorum)?,
             links,
             storage,
+            log,
             timing,
             boot,
             applied,
@@ -108,12 +100,64 @@ impl Quorum {
         host.spawn(Lane::Control, follow_leader(shared.clone()));
         host.spawn(Lane::Control, election::prompt_when_leaderless(shared.clone()));
         host.spawn(Lane::Control, Quorum(shared.clone()).copy_leases_when_out_of_touch());
-        host.spawn(Lane::Control, steward::keep_membership(Quorum(shared.clone()), peers));
         Ok(Quorum(shared))
     }
 
     pub fn lease_table(&self) -> watch::Receiver<Arc<LeaseTable>> {
         self.0.applied.leases.subscribe()
+    }
+
+    pub fn timing(&self) -> Timing {
+        self.0.timing
+    }
+
+    /// Tells the watchers of keys. Call it under the lock that guards the change.
+    pub fn announce(&self, news: News) {
+        let _ = self.0.applied.key_news.send(news);
+    }
+
+    pub fn key_news(&self) -> broadcast::Receiver<News> {
+        self.0.applied.key_news.subscribe()
+    }
+
+    /// Fires at each step of a switch of mode.
+    pub fn switch_news(&self) -> watch::Receiver<()> {
+        self.0.applied.switch_news.subscribe()
+    }
+
+    /// Fires when the vault or the roster may have changed.
+    pub fn vault_news(&self) -> watch::Receiver<()> {
+        self.0.applied.vault_news.subscribe()
+    }
+
+    pub fn leader(&self) -> watch::Receiver<Option<NodeId>> {
+        self.0.leader.subscribe()
+    }
+
+    /// Takes a peer's copy of the roster, if it is newer.
+    pub fn offer_roster(&self, roster: &Roster) {
+        self.0.applied.offer_roster(roster);
+    }
+
+    /// After this, a restart finds at least the state that this node has now.
+    pub async fn save_progress(&self) {
+        self.0.log.save_progress().wait().await;
+    }
+
+    pub fn log_entries(&self) -> usize {
+        self.0.log.len()
+    }
+
+    /// Raft's sets of voters, of which there are two during a change, and all the nodes it feeds.
+    pub fn membership(&self) -> (Vec<BTreeSet<NodeId>>, BTreeSet<NodeId>) {
+        let config = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
+        let nodes = config.membership().nodes().map(|(id, ())| *id).collect();
+        (config.membership().get_joint_config().clone(), nodes)
+    }
+
+    /// On the leader only. A voter that is replaced stays on as a learner.
+    pub async fn change_membership(&self, change: ChangeMembers<NodeId, ()>) -> bool {
+        self.0.raft.change_membership(change, true).await.is_ok()
     }
 
     /// Reads the local copy, which may be behind.

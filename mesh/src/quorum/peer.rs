@@ -47,7 +47,7 @@ impl Peer {
         let call = self.links.call(self.id, Delivery::Urgent, self.timing.resend(), request);
         match self.links.host.clock.timeout(patience, call).await?? {
             Response::Quorum(response) => Some(response),
-            Response::Changes(_) => None,
+            _ => None,
         }
     }
 

@@ -1,41 +1,31 @@
 //! The replicated state, and what each command does to it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Swap;
 use crate::lease::{LeaseCommand, LeaseTable};
-use crate::membership::{Admission, Invitations, Offer};
+use crate::membership::{Invitations, MemberCommand};
+use crate::secrets::vault::{Vault, VaultCommand, VaultReply};
+use crate::store::keyspace::{KeyCommand, Keyspace, Rejection};
 use crate::{JoinRefusal, NodeId, Roster};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
-    /// The first command of a mesh.
-    Found(Roster),
-    Invite(Offer),
-    Admit(Admission),
+    Member(Box<MemberCommand>),
     Lease(LeaseCommand),
-    /// Stores a value, or deletes the key for `None`.
-    Set {
-        key: String,
-        value: Option<Bytes>,
-    },
-    Swap {
-        key: String,
-        expected: Option<Bytes>,
-        value: Option<Bytes>,
-    },
+    Keys(KeyCommand),
+    Vault(VaultCommand),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) enum Reply {
     #[default]
     Done,
-    Admitted(Result<(), JoinRefusal>),
-    Swapped(Swap),
+    Admitted(Box<Result<(), JoinRefusal>>),
+    Keys(Result<(), Rejection>),
+    Vault(VaultReply),
 }
 
 /// A command with a serial number, so that it takes effect once however often it is sent.
@@ -57,7 +47,7 @@ impl fmt::Display for Proposal {
 
 /// The replies that one node may still ask for again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Session {
+pub(crate) struct Session {
     boot: u64,
     oldest_awaited: u64,
     replies: BTreeMap<u64, Reply>,
@@ -68,13 +58,17 @@ pub(crate) struct State {
     pub roster: Roster,
     pub invitations: Invitations,
     pub leases: LeaseTable,
-    pub keys: BTreeMap<String, Bytes>,
-    sessions: BTreeMap<NodeId, Session>,
+    pub keyspace: Keyspace,
+    pub vault: Vault,
+    pub sessions: BTreeMap<NodeId, Session>,
 }
 
 impl State {
     pub fn apply(&mut self, proposal: Proposal) -> Reply {
         let Proposal { node, boot, serial, oldest_awaited, command } = proposal;
+        if self.roster.get(node).is_none() {
+            return Reply::Done;
+        }
         let session = self.sessions.entry(node).or_default();
         if boot > session.boot {
             *session = Session { boot, ..Session::default() };
@@ -91,40 +85,23 @@ impl State {
             session.replies = session.replies.split_off(&oldest_awaited);
         }
         let reply = self.execute(command);
-        self.sessions.entry(node).or_default().replies.insert(serial, reply.clone());
+        if let Some(session) = self.sessions.get_mut(&node) {
+            session.replies.insert(serial, reply.clone());
+        }
         reply
     }
 
     fn execute(&mut self, command: Command) -> Reply {
         match command {
-            Command::Found(roster) if self.roster.version() == 0 => {
-                let founders: BTreeSet<NodeId> = roster.members().map(|m| m.id()).collect();
-                self.leases.apply(LeaseCommand::SetVoters(founders));
-                self.roster = roster;
+            Command::Member(command) => self.change_members(*command),
+            Command::Lease(command) => {
+                self.leases.apply(command);
+                Reply::Done
             }
-            Command::Found(_) => {}
-            Command::Invite(offer) => self.invitations.offer(offer),
-            Command::Admit(admission) => {
-                return Reply::Admitted(self.invitations.spend(admission, &mut self.roster));
+            Command::Keys(command) => {
+                Reply::Keys(self.keyspace.apply(command, &self.roster, &self.leases))
             }
-            Command::Lease(command) => self.leases.apply(command),
-            Command::Set { key, value } => self.set(key, value),
-            Command::Swap { key, expected, value } => {
-                let found = self.keys.get(&key);
-                if found != expected.as_ref() {
-                    return Reply::Swapped(Swap::Lost { found: found.cloned() });
-                }
-                self.set(key, value);
-                return Reply::Swapped(Swap::Won);
-            }
+            Command::Vault(command) => Reply::Vault(self.vault.apply(command, &self.roster)),
         }
-        Reply::Done
-    }
-
-    fn set(&mut self, key: String, value: Option<Bytes>) {
-        match value {
-            Some(value) => self.keys.insert(key, value),
-            None => self.keys.remove(&key),
-        };
     }
 }

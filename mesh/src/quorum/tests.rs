@@ -8,9 +8,10 @@ use tokio::sync::watch;
 use super::log::Log;
 use super::machine::Machine;
 use super::state::{Proposal, State};
-use super::{Command, Reply, Swap, Types};
+use super::{Command, Reply, Types};
+use crate::store::keyspace::{Condition, KeyCommand};
 use crate::system::{FileDisk, Threads};
-use crate::{NodeId, Storage};
+use crate::{Member, Profile, PublicKey, Roster, SealingKey, Storage, Timing};
 
 struct OnRedb;
 
@@ -19,8 +20,9 @@ impl StoreBuilder<Types, Log, Machine, (TempDir, Threads)> for OnRedb {
         let (dir, threads) = (TempDir::new().unwrap(), Threads::start().unwrap());
         let disk = Arc::new(FileDisk::new(dir.path().join("state")).unwrap());
         let storage = Storage::open(&threads.host(), disk).await.unwrap();
-        let machine = Machine::load(storage.clone(), watch::Sender::default()).unwrap();
-        Ok(((dir, threads), Log::load(storage).unwrap(), machine))
+        let log = Log::load(storage.clone()).unwrap();
+        let machine = Machine::load(storage, log.clone(), watch::Sender::default()).unwrap();
+        Ok(((dir, threads), log, machine))
     }
 }
 
@@ -32,21 +34,29 @@ async fn the_store_passes_the_suite_of_openraft() {
 #[test]
 fn a_proposal_that_is_sent_twice_takes_effect_once() {
     let proposal = |serial, oldest_awaited, command| Proposal {
-        node: NodeId(1),
+        node: PublicKey([1; 32]).id(),
         boot: 1,
         serial,
         oldest_awaited,
         command,
     };
-    let create = || Command::Swap { key: "k".into(), expected: None, value: Some("v".into()) };
-    let delete = || Command::Set { key: "k".into(), value: None };
-    let mut state = State::default();
+    let write = |value, condition| {
+        Command::Keys(KeyCommand::Write { key: "strong/k".into(), value, condition })
+    };
+    let create = || write(Some("v".into()), Condition::ValueIs(None));
+    let delete = || write(None, Condition::Always);
+    let address = "a:1".parse().unwrap();
+    let profile = Profile { name: "a".into(), address, cell: "c".into(), is_witness: false };
+    let member =
+        Member::new(PublicKey([1; 32]), SealingKey::from_bytes([1; 32]).public_key(), profile);
+    let mut state =
+        State { roster: Roster::founded_by(member, Timing::Standard), ..State::default() };
     state.apply(proposal(1, 1, create()));
     state.apply(proposal(2, 1, delete()));
-    assert!(matches!(state.apply(proposal(1, 1, create())), Reply::Swapped(Swap::Won)));
-    assert!(state.keys.is_empty());
+    assert!(matches!(state.apply(proposal(1, 1, create())), Reply::Keys(Ok(()))));
+    assert!(state.keyspace.values.is_empty());
 
     state.apply(proposal(3, 3, delete()));
     state.apply(proposal(1, 1, create()));
-    assert!(state.keys.is_empty(), "a copy that outlives its reply must not run again");
+    assert!(state.keyspace.values.is_empty(), "a copy that outlives its reply must not run again");
 }

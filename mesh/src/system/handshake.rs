@@ -9,39 +9,29 @@ use quinn::{Connection, Incoming};
 use serde::{Deserialize, Serialize};
 
 use super::tls;
-use crate::host::Endpoint;
-use crate::{Enrolment, JoinRefusal, JoinRequest, MeshId, NodeId, PublicKey, wire};
+use crate::host::{Caller, Endpoint, Greeting, Refusal};
+use crate::{Enrolment, JoinRefusal, JoinRequest, PublicKey, wire};
 
 const VERSIONS: RangeInclusive<u16> = 1..=1;
-const HELLO_BYTES_MAX: usize = 1024;
+const HELLO_BYTES_MAX: usize = 2048;
 const ANSWER_BYTES_MAX: usize = 1 << 20;
 const HELLO_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Follows the range of versions that the dialler speaks, which comes first in every version.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Purpose {
-    Member(MeshId),
-    Join(JoinRequest),
+pub(super) enum Hello {
+    Member(Greeting),
+    Join(Box<JoinRequest>),
 }
 
+/// Follows the version that was chosen.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Welcome {
-    version: u16,
-    pub enrolment: Option<Enrolment>,
+pub(super) enum Welcome {
+    Member(Greeting),
+    Join(Box<Result<Enrolment, JoinRefusal>>),
 }
 
-#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
-pub(super) enum Refusal {
-    /// Stays the first variant, so that every version can read it.
-    #[error("the two nodes share no protocol version; upgrade the older one")]
-    Version,
-    #[error("the two nodes belong to different meshes; check the addresses that they were given")]
-    OtherMesh,
-    #[error("the caller is not known as a member; if it has just joined, this will pass")]
-    NotMember,
-    #[error(transparent)]
-    Join(JoinRefusal),
-}
+type Answer = Result<(u16, Welcome), Refusal>;
 
 pub(super) enum DialError {
     Silent(String),
@@ -56,29 +46,35 @@ impl<E: std::error::Error> From<E> for DialError {
     }
 }
 
+/// The addresses that `address` stands for now.
+pub(super) async fn resolve(address: &crate::Address) -> std::io::Result<Vec<SocketAddr>> {
+    let mut found = Vec::from_iter(tokio::net::lookup_host(address.as_str()).await?);
+    found.sort_by_key(SocketAddr::is_ipv6);
+    Ok(found)
+}
+
 pub(super) async fn dial(
     socket: &quinn::Endpoint,
     address: SocketAddr,
     key: PublicKey,
-    purpose: Purpose,
+    hello: Hello,
 ) -> Result<(Connection, Welcome), DialError> {
     let connection = socket.connect(address, tls::PROTOCOL)?.await?;
     if tls::peer_key(&connection) != Some(key) {
         return Err(DialError::WrongKey);
     }
-    let (mut hello, mut answer) = connection.open_bi().await?;
-    hello.write_all(&wire::encode(&(VERSIONS, purpose))).await?;
-    hello.finish()?;
-    let answer: Result<Welcome, Refusal> =
-        wire::decode(&answer.read_to_end(ANSWER_BYTES_MAX).await?)?;
-    Ok((connection, answer.map_err(DialError::Refused)?))
+    let (mut request, mut answer) = connection.open_bi().await?;
+    request.write_all(&wire::encode(&(VERSIONS, hello))).await?;
+    request.finish()?;
+    let answer: Answer = wire::decode(&answer.read_to_end(ANSWER_BYTES_MAX).await?)?;
+    Ok((connection, answer.map_err(DialError::Refused)?.1))
 }
 
 /// The connection and the member at its other end, if it is one.
 pub(super) async fn accept(
     incoming: Incoming,
     node: &dyn Endpoint,
-) -> Option<(Connection, NodeId)> {
+) -> Option<(Connection, Caller)> {
     let heard = tokio::time::timeout(HELLO_PATIENCE, async {
         let connection = incoming.await.ok()?;
         let (reply, mut hello) = connection.accept_bi().await.ok()?;
@@ -86,36 +82,30 @@ pub(super) async fn accept(
     });
     let (connection, mut reply, hello) = heard.await.ok()??;
     let key = tls::peer_key(&connection)?;
-    let (versions, purpose) = postcard::take_from_bytes::<RangeInclusive<u16>>(&hello).ok()?;
-    let mut member = None;
-    let answer = match VERSIONS.rev().find(|version| versions.contains(version)) {
+    let (versions, hello) = postcard::take_from_bytes::<RangeInclusive<u16>>(&hello).ok()?;
+    let mut caller = None;
+    let answer: Answer = match VERSIONS.rev().find(|version| versions.contains(version)) {
         None => Err(Refusal::Version),
-        Some(version) => match wire::decode(purpose).ok()? {
-            Purpose::Member(mesh) if mesh != node.mesh() => Err(Refusal::OtherMesh),
-            Purpose::Member(_) => {
-                member = node.member_with_key(&key);
-                member.map(|_| Welcome { version, enrolment: None }).ok_or(Refusal::NotMember)
+        Some(version) => match wire::decode(hello).ok()? {
+            Hello::Member(greeting) => {
+                let verdict = node.greet(&key, &connection.remote_address().to_string(), &greeting);
+                caller = verdict.ok();
+                verdict.map(|_| (version, Welcome::Member(node.greeting())))
             }
-            Purpose::Join(request) => {
-                let enrolment = node.admit(key, request).await.map_err(Refusal::Join);
-                enrolment.map(|enrolment| Welcome { version, enrolment: Some(enrolment) })
+            Hello::Join(request) => {
+                Ok((version, Welcome::Join(Box::new(node.admit(key, *request).await))))
             }
         },
     };
-    // A newcomer often calls a moment before the news of it arrives, and a joiner is told itself.
-    if let Err(refusal @ (Refusal::Version | Refusal::OtherMesh)) = &answer {
-        let address = connection.remote_address();
-        node.refused(address, format!("Refused a call from {address}: {refusal}."));
-    }
     let answered = tokio::time::timeout(HELLO_PATIENCE, async {
         reply.write_all(&wire::encode(&answer)).await.ok()?;
         reply.finish().ok()?;
-        if member.is_none() {
+        if caller.is_none() {
             // Closing from this side could overtake the answer.
             connection.closed().await;
         }
-        member
+        caller
     });
-    let member = answered.await.ok()??;
-    Some((connection, member))
+    let caller = answered.await.ok()??;
+    Some((connection, caller))
 }

@@ -2,12 +2,12 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use super::handshake::{self, DialError, Purpose, Welcome};
+use super::handshake::{self, DialError, Hello, Welcome};
 use super::{Identity, tls};
-use crate::{Enrolment, Invitation, Profile};
+use crate::{Address, Enrolment, Invitation, Profile};
 
 /// Longer than the inviter waits for its quorum, so that its own answer comes first.
-const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(40);
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -17,40 +17,52 @@ pub enum JoinError {
         "the inviting node at {address} does not answer ({cause}); check that it is running \
          and that no firewall blocks that UDP port"
     )]
-    Silent { address: SocketAddr, cause: String },
+    Silent { address: Address, cause: String },
     #[error(
         "the node at {0} is not the one that gave this invitation: it belongs to another mesh, \
          or was set up again; get a new one with `plantmesh invite`"
     )]
-    WrongNode(SocketAddr),
+    WrongNode(Address),
     #[error("{0}")]
     Refused(String),
 }
 
 /// Presents an invitation to the node that gave it. Safe to repeat with the same identity.
+///
+/// With `is_replacement`, this node takes the place of the dead member that has its name.
 pub async fn join(
     identity: &Identity,
     invitation: &Invitation,
     profile: Profile,
+    is_replacement: bool,
 ) -> Result<Enrolment, JoinError> {
-    let address = invitation.address;
+    let silent = |cause: &str| JoinError::Silent {
+        address: invitation.address.clone(),
+        cause: cause.to_owned(),
+    };
+    let found = handshake::resolve(&invitation.address)
+        .await
+        .map_err(|error| silent(&error.to_string()))?;
+    let address = *found.first().ok_or_else(|| silent("its name has no address"))?;
     let local: IpAddr = match address.ip() {
         IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
     let socket = tls::endpoint(identity, SocketAddr::new(local, 0), false)?;
-    let purpose = Purpose::Join(invitation.request(profile));
-    let dial = handshake::dial(&socket, address, invitation.key, purpose);
-    let silent = |cause: &str| JoinError::Silent { address, cause: cause.to_owned() };
+    let hello = Hello::Join(Box::new(invitation.request(identity.member(profile), is_replacement)));
+    let dial = handshake::dial(&socket, address, invitation.key, hello);
     let answer = tokio::time::timeout(PATIENCE, dial).await.map_err(|_| silent("timed out"))?;
     socket.close(0u32.into(), b"");
     // Lets the goodbye leave before the caller's runtime stops.
     let _ = tokio::time::timeout(Duration::from_millis(20), socket.wait_idle()).await;
     match answer {
-        Ok((_, Welcome { enrolment, .. })) => enrolment.ok_or_else(|| silent("an empty answer")),
+        Ok((_, Welcome::Join(answer))) => {
+            answer.map_err(|refusal| JoinError::Refused(refusal.to_string()))
+        }
+        Ok((_, Welcome::Member(_))) => Err(silent("an answer to another question")),
         Err(DialError::Silent(cause)) => Err(silent(&cause)),
-        Err(DialError::WrongKey) => Err(JoinError::WrongNode(address)),
+        Err(DialError::WrongKey) => Err(JoinError::WrongNode(invitation.address.clone())),
         Err(DialError::Refused(refusal)) => Err(JoinError::Refused(refusal.to_string())),
     }
 }

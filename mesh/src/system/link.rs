@@ -51,6 +51,10 @@ impl Link {
         self.connection.is_some()
     }
 
+    pub fn is_in_use(&mut self) -> bool {
+        self.is_dialling || self.is_connected()
+    }
+
     pub fn give_up_waiting(&mut self) {
         self.waiting.clear();
     }

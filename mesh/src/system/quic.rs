@@ -1,27 +1,29 @@
 //! The mesh's network over one UDP port.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::select_ok;
 use parking_lot::Mutex;
-use quinn::Connection;
+use quinn::{Connection, ReadToEndError};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::handshake::{self, DialError, Purpose, Refusal};
+use super::handshake::{self, DialError, Hello, Welcome};
 use super::link::Link;
 use super::{Identity, Threads, tls};
-use crate::host::{Delivery, Endpoint, Lane, MESSAGE_BYTES_MAX, Network};
-use crate::{Member, NodeId};
+use crate::host::{Caller, Delivery, Endpoint, Lane, MESSAGE_BYTES_MAX, Network, Refusal};
+use crate::{Address, Member, NodeId};
 
 /// Further callers are ignored until one of these handshakes ends; QUIC makes them call again.
 const HANDSHAKES_MAX: usize = 128;
 /// A new attempt is quicker than the backed-off retries of an old one.
 const DIAL_PATIENCE: Duration = Duration::from_millis(1500);
+const ADDRESSES_MAX: usize = 4;
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 const REDIAL_PAUSE_WHEN_REFUSED: Duration = Duration::from_secs(1);
 
@@ -30,6 +32,7 @@ pub struct Quic {
     runtime: Handle,
     node: OnceLock<Weak<dyn Endpoint>>,
     links: Mutex<BTreeMap<NodeId, Link>>,
+    hints: Mutex<BTreeMap<String, Address>>,
     this: Weak<Quic>,
 }
 
@@ -44,12 +47,17 @@ impl Quic {
             let _inside = runtime.enter();
             tls::endpoint(identity, listen, true)?
         };
-        let (node, links) = (OnceLock::new(), Mutex::default());
-        Ok(Arc::new_cyclic(|this| Quic { socket, runtime, node, links, this: this.clone() }))
+        let (node, links, hints) = Default::default();
+        Ok(Arc::new_cyclic(|this| Quic { socket, runtime, node, links, hints, this: this.clone() }))
     }
 
     pub fn local_address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
+    }
+
+    /// Further addresses to try, by node name, for when the roster's are all out of date.
+    pub fn set_hints(&self, hints: BTreeMap<String, Address>) {
+        *self.hints.lock() = hints;
     }
 
     fn node(&self) -> Option<Arc<dyn Endpoint>> {
@@ -66,61 +74,109 @@ impl Quic {
             let quic = self.clone();
             self.runtime.spawn(async move {
                 let _permit = permit;
-                if let Some((connection, peer)) = handshake::accept(incoming, &*node).await {
-                    quic.adopt(peer, connection);
+                if let Some((connection, caller)) = handshake::accept(incoming, &*node).await {
+                    quic.adopt(caller, connection);
                 }
             });
         }
     }
 
     async fn dial(self: Arc<Self>, node: Arc<dyn Endpoint>, peer: Member) {
-        let (name, address) = (&peer.profile.name, peer.profile.address);
-        let dial = handshake::dial(&self.socket, address, peer.key, Purpose::Member(node.mesh()));
-        let refused = |reason| {
-            node.refused(address, reason);
-            REDIAL_PAUSE_WHEN_REFUSED
-        };
-        let pause = match tokio::time::timeout(DIAL_PATIENCE, dial).await {
-            Ok(Ok((connection, _))) => {
-                self.adopt(peer.id(), connection);
-                Duration::ZERO
-            }
-            Ok(Err(DialError::WrongKey)) => refused(format!(
-                "Refused the node at {address}: it is not {name}, but belongs to another mesh or \
-                 was set up again. Give it an address of its own, and start {name}."
-            )),
-            Err(_) | Ok(Err(DialError::Silent(_) | DialError::Refused(Refusal::NotMember))) => {
-                REDIAL_PAUSE
-            }
-            Ok(Err(DialError::Refused(refusal))) => {
-                refused(format!("Node {name} at {address} refused this one: {refusal}."))
-            }
-        };
+        let hint = self.hints.lock().get(&peer.profile.name).cloned();
+        let addresses = BTreeSet::from_iter(hint.into_iter().chain([peer.profile.address.clone()]));
+        let attempts =
+            addresses.iter().map(|address| Box::pin(self.dial_name(&*node, &peer, address)));
+        let pause = select_ok(attempts).await.map_or_else(|pause| pause, |_| Duration::ZERO);
         self.links.lock().entry(peer.id()).or_default().give_up_waiting();
         tokio::time::sleep(pause).await;
-        self.links.lock().entry(peer.id()).or_default().is_dialling = false;
+        // A link that stays unused, such as that to a node that has left, is forgotten.
+        let mut links = self.links.lock();
+        links.entry(peer.id()).or_default().is_dialling = false;
+        links.retain(|_, link| link.is_in_use());
     }
 
-    fn adopt(self: &Arc<Self>, peer: NodeId, connection: Connection) {
-        self.links.lock().entry(peer).or_default().connected(&self.runtime, connection.clone());
-        self.runtime.spawn(self.clone().read_datagrams(peer, connection.clone()));
-        self.runtime.spawn(self.clone().read_streams(peer, connection));
+    /// Tries every address of the name at once. An error is the pause before the next attempt.
+    async fn dial_name(
+        self: &Arc<Self>,
+        node: &dyn Endpoint,
+        peer: &Member,
+        name: &Address,
+    ) -> Result<(), Duration> {
+        let found = handshake::resolve(name).await.unwrap_or_default();
+        if found.is_empty() {
+            return Err(REDIAL_PAUSE_WHEN_REFUSED);
+        }
+        let attempts = found
+            .into_iter()
+            .take(ADDRESSES_MAX)
+            .map(|address| Box::pin(self.dial_address(node, peer, address)));
+        select_ok(attempts).await.map(drop)
     }
 
-    async fn read_datagrams(self: Arc<Self>, peer: NodeId, connection: Connection) {
+    async fn dial_address(
+        self: &Arc<Self>,
+        node: &dyn Endpoint,
+        peer: &Member,
+        address: SocketAddr,
+    ) -> Result<(), Duration> {
+        let dial = handshake::dial(&self.socket, address, peer.key, Hello::Member(node.greeting()));
+        let refusal = match tokio::time::timeout(DIAL_PATIENCE, dial).await {
+            Ok(Ok((connection, Welcome::Member(greeting)))) => {
+                match node.greet(&peer.key, &address.to_string(), &greeting) {
+                    Ok(caller) => {
+                        self.adopt(caller, connection);
+                        return Ok(());
+                    }
+                    // It learns why when it calls in turn.
+                    Err(refusal) => refusal,
+                }
+            }
+            Ok(Err(DialError::Refused(refusal))) => {
+                node.turned_away(peer, refusal);
+                refusal
+            }
+            Ok(Err(DialError::WrongKey)) => {
+                node.found_stranger(peer, &address.to_string());
+                Refusal::OtherMesh
+            }
+            Err(_) | Ok(Ok((_, Welcome::Join(_))) | Err(DialError::Silent(_))) => Refusal::NotYet,
+        };
+        Err(if refusal == Refusal::NotYet { REDIAL_PAUSE } else { REDIAL_PAUSE_WHEN_REFUSED })
+    }
+
+    fn adopt(self: &Arc<Self>, caller: Caller, connection: Connection) {
+        self.links
+            .lock()
+            .entry(caller.node)
+            .or_default()
+            .connected(&self.runtime, connection.clone());
+        self.runtime.spawn(self.clone().read_datagrams(caller, connection.clone()));
+        self.runtime.spawn(self.clone().read_streams(caller, connection));
+    }
+
+    async fn read_datagrams(self: Arc<Self>, caller: Caller, connection: Connection) {
         while let (Ok(message), Some(node)) = (connection.read_datagram().await, self.node()) {
-            node.receive(peer, &message);
+            deliver(&*node, caller, &connection, &message);
         }
     }
 
-    async fn read_streams(self: Arc<Self>, peer: NodeId, connection: Connection) {
+    async fn read_streams(self: Arc<Self>, caller: Caller, connection: Connection) {
         while let (Ok(mut stream), Some(node)) = (connection.accept_uni().await, self.node()) {
+            let connection = connection.clone();
             self.runtime.spawn(async move {
-                if let Ok(message) = stream.read_to_end(MESSAGE_BYTES_MAX).await {
-                    node.receive(peer, &message);
+                match stream.read_to_end(MESSAGE_BYTES_MAX).await {
+                    Ok(message) => deliver(&*node, caller, &connection, &message),
+                    Err(ReadToEndError::TooLong) => node.receive_oversized(caller),
+                    Err(ReadToEndError::Read(_)) => {}
                 }
             });
         }
+    }
+}
+
+fn deliver(node: &dyn Endpoint, caller: Caller, connection: &Connection, message: &[u8]) {
+    if !node.receive(caller, message) {
+        connection.close(0u32.into(), b"");
     }
 }
 

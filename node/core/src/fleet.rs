@@ -7,8 +7,8 @@ use plantmesh_mesh::documents::{Entries, Serial, Shelf};
 use plantmesh_mesh::{Mesh, NodeId};
 use serde::{Deserialize, Serialize};
 
-use crate::publishing::Role;
-use crate::report::{NodeState, SourceStatus};
+use crate::publishing::{Activity, Role};
+use crate::report::{NodeState, SourceState, SourceStatus};
 
 const ENTRY: &str = "heartbeat";
 /// A document keeps every change, so a new generation starts when either limit is reached.
@@ -25,8 +25,20 @@ pub(crate) struct Heartbeat {
     pub roles: BTreeMap<String, Role>,
 }
 
+impl Heartbeat {
+    pub fn stands_by_for(&self, lease: &str) -> bool {
+        self.roles.get(lease).is_some_and(|role| role.activity == Activity::Standby)
+    }
+
+    pub fn reads(&self, source: &str) -> bool {
+        self.sources
+            .iter()
+            .any(|status| status.name == source && status.state == SourceState::Connected)
+    }
+}
+
 fn shelf(node: NodeId) -> Shelf {
-    Shelf { name: format!("fleet/{node}"), keep: 1, durable: false }
+    Shelf { name: format!("fleet/{node}"), keep: 1, durable: false, owner: Some(node) }
 }
 
 /// The node's state, and the last heartbeat that it is known to have written.

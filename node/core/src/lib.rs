@@ -3,6 +3,7 @@
 mod deployment;
 pub mod diagnostic;
 mod fleet;
+mod handover;
 mod node;
 pub mod plant;
 pub mod ports;
@@ -15,4 +16,5 @@ pub mod tags;
 mod warnings;
 
 pub use deployment::DeployError;
+pub use handover::DutyError;
 pub use node::Node;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plantmesh_mesh::host::Lane;
-use plantmesh_mesh::{Member, Mesh, NodeId, StorageError};
+use plantmesh_mesh::{Duty, Member, Mesh, NodeId, StorageError};
 use tokio::sync::watch;
 
 use crate::deployment::{self, Applied, DeployError, History, Rollout};
 use crate::fleet::{self, Heartbeat, HeartbeatWriter};
 use crate::plant::Artifact;
 use crate::ports::Ports;
-use crate::publishing::{Activity, Role};
+use crate::publishing::{Leave, Role};
 use crate::report::{DeploymentReport, NodeState, SourceState, SourceStatus, Status};
 use crate::running::Running;
 use crate::service_level::{Health, service_level};
@@ -23,8 +23,8 @@ const HEARTBEAT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Node {
-    mesh: Mesh,
-    running: Arc<Running>,
+    pub(crate) mesh: Mesh,
+    pub(crate) running: Arc<Running>,
     applied: watch::Receiver<Applied>,
 }
 
@@ -32,9 +32,13 @@ impl Node {
     /// Starts from the last good revision, if there is one.
     pub async fn start(mesh: Mesh, ports: Arc<dyn Ports>) -> Result<Node, StorageError> {
         let running = Running::new(mesh.clone(), ports);
+        // Until it has looked at its duty, so that a drained node never asks for a lease.
+        running.stand_down(Leave::Maintenance, |_| None);
         let applied = Rollout::start(mesh.clone(), running.clone())?;
         let node = Node { mesh, running, applied };
         node.mesh.host().spawn(Lane::Background, node.clone().write_heartbeats());
+        node.mesh.host().spawn(Lane::Background, node.clone().follow_duty());
+        node.mesh.host().spawn(Lane::Background, node.clone().yield_to_healthier_standbys());
         Ok(node)
     }
 
@@ -83,29 +87,11 @@ impl Node {
         History::read(&self.mesh).0.iter().rev().map(|d| d.report(&self.mesh)).collect()
     }
 
-    /// Passes this node's work to others, for a shutdown. Without a quorum it gives up in seconds.
-    pub async fn hand_over(&self) {
-        let peers = self.cell_peers();
-        self.running.leave(|lease| {
-            let stands_by = |heartbeat: &Heartbeat| {
-                heartbeat.roles.get(lease).is_some_and(|role| role.activity == Activity::Standby)
-            };
-            let standbys = peers.iter().filter(|(_, heartbeat)| stands_by(heartbeat));
-            standbys.max_by_key(|(_, heartbeat)| heartbeat.service_level).map(|(id, _)| *id)
-        });
-        let patience = Duration::from_secs(2).max(self.mesh.timing().ttl() * 2);
-        let released = self.mesh.host().clock.timeout(patience, self.mesh.leases().all_released());
-        if released.await.is_none() {
-            tracing::warn!("the quorum did not confirm the handover; a standby must take over");
-        }
-        self.running.stop();
-        self.mesh.step_down().await;
-    }
-
     /// The other nodes of this cell that are alive.
-    fn cell_peers(&self) -> Vec<(NodeId, Heartbeat)> {
+    pub(crate) fn cell_peers(&self) -> Vec<(NodeId, Heartbeat)> {
         let (me, roster) = (self.mesh.me(), self.mesh.roster().borrow().clone());
-        let is_peer = |m: &&Member| m.id() != me.id() && m.profile.cell == me.profile.cell;
+        let is_peer =
+            |m: &&Member| m.id() != me.id() && m.is_working() && m.profile.cell == me.profile.cell;
         let alive = |member: &Member| match fleet::look_up(&self.mesh, member.id()) {
             (NodeState::Alive, Some(heartbeat)) => Some((member.id(), heartbeat)),
             _ => None,
@@ -119,6 +105,7 @@ impl Node {
         let (voters, peers) = (self.mesh.quorum().voters, self.mesh.peers().borrow().clone());
         let heard = voters.iter().filter(|voter| peers.boot(**voter).is_some()).count();
         let health = Health {
+            is_in_maintenance: self.duty() != Duty::Serving,
             has_started: artifact.is_some()
                 && sources.iter().all(|source| source.state != SourceState::Connecting),
             sources: sources.len(),
@@ -140,17 +127,14 @@ impl Node {
         let down: Vec<&SourceStatus> =
             sources.iter().filter(|s| s.state == SourceState::Down).collect();
         let peers = if down.is_empty() { Vec::new() } else { self.cell_peers() };
-        let is_read_elsewhere = |name: &str| {
-            let mut theirs = peers.iter().flat_map(|(_, heartbeat)| &heartbeat.sources);
-            theirs.any(|source| source.name == name && source.state == SourceState::Connected)
-        };
+        let is_read_elsewhere = |name: &str| peers.iter().any(|(_, peer)| peer.reads(name));
         down.iter().filter(|source| peers.is_empty() || is_read_elsewhere(&source.name)).count()
     }
 
     async fn write_heartbeats(mut self) {
         let mut writer = HeartbeatWriter::default();
         let (mut roles, mut sources) = (self.roles(), self.running.sources_changed.subscribe());
-        let mut peers = self.mesh.peers();
+        let (mut peers, mut roster) = (self.mesh.peers(), self.mesh.roster());
         loop {
             writer.write(&self.mesh, self.heartbeat());
             self.mesh.host().clock.sleep(HEARTBEAT_PAUSE).await;
@@ -161,6 +145,7 @@ impl Node {
                 Ok(()) = sources.changed() => {}
                 Ok(()) = self.applied.changed() => {}
                 Ok(()) = peers.changed() => {}
+                Ok(()) = roster.changed() => {}
                 else => return,
             }
         }

@@ -16,6 +16,8 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub leases: Vec<LeaseStatus>,
     pub streams: Vec<StreamStatus>,
+    /// Malformed or oversized messages from peers that this node has dropped since it started.
+    pub dropped_messages: u64,
     /// Whole sentences, each with a cause and its cure.
     pub warnings: Vec<String>,
 }
@@ -33,6 +35,7 @@ pub struct NodeStatus {
     pub name: String,
     pub cell: String,
     pub address: String,
+    pub witness: bool,
     pub state: NodeState,
     pub service_level: u8,
     pub revision: Option<String>,
@@ -48,6 +51,8 @@ pub enum NodeState {
     /// Gossip hears it, but its heartbeat document is from before its last start.
     Stale,
     Dead,
+    /// Drained, or being removed, whether or not it is running.
+    Maintenance,
 }
 
 /// One node's link to one PLC.

@@ -3,7 +3,7 @@
 //! A new revision disturbs only what it changes, and a changed group goes on with its old plan
 //! until the sources of the new one have made their first attempt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -13,13 +13,13 @@ use tokio::sync::watch;
 
 use crate::plant::{Plant, Source};
 use crate::ports::Ports;
-use crate::publishing::{self, Order, Outlet, Plan, Roles};
+use crate::publishing::{self, Activity, Leave, Order, Outlet, Plan, Roles};
 use crate::report::SourceStatus;
 use crate::tags::SourceTags;
 
 /// A source that is read for as long as anything holds it.
 pub(crate) struct OpenSource {
-    source: Source,
+    pub source: Source,
     pub tags: Arc<SourceTags>,
     _reader: Box<dyn Send + Sync>,
 }
@@ -40,7 +40,9 @@ struct Parts {
     /// By lease key. A group's task ends when its sender is dropped.
     groups: BTreeMap<String, watch::Sender<Order>>,
     waiting: BTreeMap<String, Arc<Plan>>,
-    is_leaving: bool,
+    /// It stands by for nothing, and its plans wait.
+    is_idle: bool,
+    is_stopping: bool,
 }
 
 impl Running {
@@ -89,21 +91,48 @@ impl Running {
     }
 
     /// Stops standing by for anything, and passes each lease to the node that `successor` names.
-    pub fn leave(&self, successor: impl Fn(&str) -> Option<NodeId>) {
-        let mut parts = self.parts.lock();
-        parts.is_leaving = true;
-        for (key, orders) in &parts.groups {
-            orders.send_replace(Order::Leave { successor: successor(key) });
+    pub fn stand_down(&self, why: Leave, successor: impl Fn(&str) -> Option<NodeId>) {
+        let parts = &mut *self.parts.lock();
+        parts.is_idle = true;
+        parts.is_stopping |= why == Leave::Shutdown;
+        for (key, orders) in std::mem::take(&mut parts.groups) {
+            if let Some(plan) =
+                orders.send_replace(Order::Leave { why, successor: successor(&key) }).plan()
+            {
+                parts.waiting.entry(key).or_insert(plan);
+            }
         }
+    }
+
+    /// Hands each group that is active here to the node that `better` names, given its lease key
+    /// and its sources.
+    pub fn yield_groups(&self, better: impl Fn(&str, BTreeSet<&str>) -> Option<NodeId>) {
+        let roles = self.roles.0.borrow().clone();
+        for (key, orders) in &self.parts.lock().groups {
+            let is_active = roles.get(key).is_some_and(|role| role.activity == Activity::Active);
+            let plan = orders.borrow().plan().filter(|_| is_active);
+            if let Some((successor, plan)) =
+                plan.and_then(|plan| Some((better(key, plan.source_names())?, plan)))
+            {
+                orders.send_replace(Order::Yield(plan, successor));
+            }
+        }
+    }
+
+    pub fn resume(&self) {
+        let parts = &mut *self.parts.lock();
+        parts.is_idle = false;
+        self.start_ready_plans(parts);
     }
 
     /// Closes the PLC sessions.
     pub fn stop(&self) {
-        *self.parts.lock() = Parts { is_leaving: true, ..Parts::default() };
+        *self.parts.lock() = Parts { is_stopping: true, ..Parts::default() };
     }
 
     fn is_own(&self, cell: &str) -> bool {
-        cell == self.mesh.me().profile.cell
+        let profile = &self.mesh.me().profile;
+        cell == profile.cell && !profile.is_witness
     }
 
     fn open(self: &Arc<Self>, source: &Source) -> Arc<OpenSource> {
@@ -116,7 +145,7 @@ impl Running {
 
     fn start_ready_plans(&self, parts: &mut Parts) {
         self.sources_changed.send_replace(());
-        if parts.is_leaving {
+        if parts.is_idle || parts.is_stopping {
             return;
         }
         for (key, plan) in parts.waiting.extract_if(.., |_, plan| plan.is_ready()) {

@@ -2,6 +2,7 @@
 //! that a peer could serve better is below 200.
 
 pub(crate) struct Health {
+    pub is_in_maintenance: bool,
     /// It has a configuration, and its first attempts to reach its sources have ended.
     pub has_started: bool,
     pub sources: usize,
@@ -13,6 +14,7 @@ pub(crate) struct Health {
 
 pub(crate) fn service_level(health: &Health) -> u8 {
     match *health {
+        Health { is_in_maintenance: true, .. } => 0,
         Health { has_started: false, .. } => 1,
         Health { sources, sources_missing: missing @ 1.., .. } => {
             (2 + 97 * sources.saturating_sub(missing) / sources.max(1)) as u8
@@ -31,6 +33,7 @@ mod tests {
     fn the_lowest_matching_row_wins() {
         let level = |has_started, sources_missing, has_quorum, is_behind| {
             service_level(&Health {
+                is_in_maintenance: false,
                 has_started,
                 sources: 4,
                 sources_missing,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use plantmesh_mesh::lease::LeaseTable;
-use plantmesh_mesh::{Mesh, NodeId};
+use plantmesh_mesh::{Duty, Mesh, NodeId};
 
 use crate::fleet::{self, Heartbeat};
 use crate::plant::{Artifact, Publisher};
@@ -33,7 +33,8 @@ pub(crate) fn status(
             name: member.profile.name.clone(),
             cell: member.profile.cell.clone(),
             address: member.profile.address.to_string(),
-            state: *state,
+            witness: member.profile.is_witness,
+            state: if member.duty == Duty::Serving { *state } else { NodeState::Maintenance },
             service_level: current.map_or(0, |heartbeat| heartbeat.service_level),
             revision: heartbeat.as_ref().and_then(|heartbeat| heartbeat.revision.clone()),
             version: heartbeat.as_ref().map(|heartbeat| heartbeat.version.clone()),
@@ -65,13 +66,17 @@ pub(crate) fn status(
     let warnings = [no_quorum, disk, warnings::too_few_nodes(mesh)].into_iter().flatten();
     Status {
         node: mesh.me().profile.name.clone(),
-        consistency: "eventual".into(),
+        consistency: mesh.store().mode().to_string(),
         revision,
         quorum: QuorumStatus { available: has_quorum, leader, voters },
         nodes,
         leases: leases.collect(),
         streams,
-        warnings: warnings.chain(mesh.refusals()).collect(),
+        dropped_messages: mesh.malformed_messages(),
+        warnings: warnings
+            .chain(warnings::unfinished_business(mesh))
+            .chain(mesh.refusals())
+            .collect(),
     }
 }
 
@@ -102,9 +107,10 @@ impl View<'_> {
             return (None, "no quorum, so no node here may publish".into());
         }
         let Some(lease) = lease else {
-            let mut members = roster.members().filter(|m| m.profile.cell == cell).peekable();
+            let mut members =
+                roster.members().filter(|m| m.is_working() && m.profile.cell == cell).peekable();
             if members.peek().is_none() {
-                return (None, format!("no node is in cell {cell}"));
+                return (None, format!("no node serves cell {cell}"));
             }
             let blocked = members.find_map(|member| {
                 let role =

@@ -35,8 +35,14 @@ pub enum Promise {
     P2,
     P3,
     P4,
+    P5,
     P6,
     P8,
+    P9,
+    #[serde(rename = "quarantine")]
+    Quarantine,
+    #[serde(rename = "secrets")]
+    Secrets,
     #[serde(rename = "liveness")]
     Liveness,
     #[serde(rename = "no-crash")]
@@ -44,9 +50,9 @@ pub enum Promise {
 }
 
 impl Promise {
-    pub const ALL: [Promise; 8] = {
+    pub const ALL: [Promise; 12] = {
         use Promise::*;
-        [P1, P2, P3, P4, P6, P8, Liveness, NoCrash]
+        [P1, P2, P3, P4, P5, P6, P8, P9, Quarantine, Secrets, Liveness, NoCrash]
     };
 
     pub fn statement(self) -> &'static str {
@@ -55,6 +61,10 @@ impl Promise {
             Promise::P2 => "A successor continues above every number that its predecessor used.",
             Promise::P3 => "A healthy active node is not interrupted by the faults of others.",
             Promise::P4 => "Strong keys are linearizable, and acknowledged writes survive.",
+            Promise::P5 => "Eventual keys take writes anywhere and converge; no switch loses one.",
+            Promise::P9 => "What a node holds depends on the plant's size, and not on its age.",
+            Promise::Quarantine => "A node that has gone back in time is turned away.",
+            Promise::Secrets => "Every member can read a secret, and no disk shows it.",
             Promise::P6 => "All nodes agree on the revision and on each deployment's outcome.",
             Promise::P8 => "A value is never sent as Good once its source has gone away.",
             Promise::Liveness => "Publishing resumes once a majority of voters is healthy.",

@@ -4,32 +4,48 @@ use std::time::Duration;
 
 use plantmesh_core::report::{DeploymentReport, Outcome, Progress};
 
+use plantmesh_mesh::Timing;
+
 use super::Findings;
 use crate::plant::DEADLINE;
-use crate::record::Promise;
+use crate::record::{DeploymentRecord, Promise};
 use crate::world::World;
 
-/// Judges the nodes that have been healthy and connected for long enough to agree.
-pub(crate) fn judge(
-    world: &World,
-    deployments: &[DeploymentReport],
-    last_deploy: Duration,
-    findings: &mut Findings,
-) {
-    let settling = DEADLINE + world.timing.gossip() * 20;
-    let Some(since) = world.now().checked_sub(settling).filter(|at| *at >= last_deploy) else {
-        return;
-    };
+/// How long nodes are given to agree, once they are healthy and nothing more is asked of them.
+pub(crate) fn settling_time(timing: Timing) -> Duration {
+    DEADLINE + timing.gossip() * 20
+}
+
+/// Members that have been healthy and connected for long enough to agree.
+pub(crate) fn settled(world: &World, last_change: Duration) -> Vec<usize> {
     let mut settled = Vec::new();
-    for machine in world.machines().iter() {
-        settled.push(machine.index);
+    let since =
+        world.now().checked_sub(settling_time(world.timing)).filter(|at| *at >= last_change);
+    for (index, since) in world.members().into_iter().zip(since.into_iter().cycle()) {
+        settled.push(index);
         if !world.are_healthy_since(&settled, since) {
             settled.pop();
         }
     }
-    let is_whole = settled.len() == world.machines().len();
+    settled
+}
+
+pub(crate) fn judge(
+    world: &World,
+    settled: &[usize],
+    deployments: &[DeploymentRecord],
+    findings: &mut Findings,
+) {
+    let is_whole = settled.len() == world.members().len()
+        && world.machines().iter().all(|m| !m.is_departing());
+    // What only a lost machine had is lost with it.
+    let survives = |report: &&DeploymentReport| {
+        world.machines().iter().any(|m| m.name == report.author && m.is_member())
+    };
+    let deployments: Vec<&DeploymentReport> =
+        deployments.iter().map(|d| &d.report).filter(survives).collect();
     let mut first = None;
-    for machine in settled.into_iter().map(|index| world.machine(index)) {
+    for machine in settled.iter().map(|index| world.machine(*index)) {
         let Some(node) = machine.node() else { continue };
         findings.checked(Promise::P6);
         let mut violated = |detail: String| {
@@ -45,7 +61,7 @@ pub(crate) fn judge(
             violated(format!("deployment {} has outlived its deadline", open.id));
         }
         let revision = node.artifact().map(|artifact| artifact.revision().to_owned());
-        if is_whole && !runs_what_it_should(&history, &machine.name, revision.as_deref()) {
+        if is_whole && !runs_what_it_should(&history, &machine.member_name, revision.as_deref()) {
             violated("it does not run the newest revision that nobody refused".into());
         }
         let counter = |id: &str| id.split('-').next().and_then(|count| count.parse::<u64>().ok());

@@ -10,6 +10,8 @@ use crate::observer::CHANGEOVER;
 use crate::record::{Promise, Stretch};
 use crate::world::{Machine, World};
 
+/// A node hands over for the lack of a PLC until it has connected again.
+const RECONNECTING: Duration = Duration::from_secs(2);
 /// The quorum is given half of a reservation to commit the next: 15 s, or this many intervals.
 const RESERVE_SLACK_INTERVALS: u32 = 2048;
 const RESERVE_SLACK: Duration = Duration::from_secs(15);
@@ -51,7 +53,13 @@ impl Silence<'_> {
         let slack = RESERVE_SLACK.min(self.group.interval * RESERVE_SLACK_INTERVALS);
         let may_lack_numbers = sender.is_out_of_numbers()
             && !self.has_healthy_majority(self.latest.until.saturating_sub(slack / 2), None);
-        if sender.runs_since(since) && is_supported && !is_changing && !may_lack_numbers {
+        if sender.runs_since(since)
+            && sender.serves_since(since)
+            && sender.reaches_plcs_since(since.saturating_sub(RECONNECTING))
+            && is_supported
+            && !is_changing
+            && !may_lack_numbers
+        {
             let (name, stream) = (&sender.name, &self.stream);
             let detail =
                 format!("{name} was healthy and reached a majority, yet {stream} fell silent");
@@ -68,8 +76,9 @@ impl Silence<'_> {
             return false;
         };
         let machines = world.machines();
-        let mut able =
-            machines.iter().filter(|m| m.cell == self.cell && m.has_revision_since(since));
+        let mut able = machines.iter().filter(|m| {
+            m.cell == self.cell && m.has_revision_since(since) && m.serves_since(since)
+        });
         let is_broken = able.any(|machine| self.has_healthy_majority(since, Some(machine.index)));
         if is_broken {
             let detail =

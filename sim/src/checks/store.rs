@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use plantmesh_mesh::{Mesh, Swap};
+use plantmesh_mesh::Mesh;
+use plantmesh_mesh::store::Swap;
 use porcupine_rs::{Model, Operation};
 
 use super::Findings;
@@ -123,7 +124,7 @@ fn decode(bytes: Option<Bytes>) -> Value {
 
 /// Runs inside a node's process, and dies with it.
 pub(crate) async fn run_client(world: Arc<World>, node: usize, mesh: Mesh) {
-    let (keys, host) = (mesh.strong_keys(), mesh.host());
+    let (keys, host) = (mesh.store(), mesh.host());
     let mut last_seen = [0; KEYS.len()];
     loop {
         let pace = PACE * world.machines().len() as u32;
@@ -138,7 +139,7 @@ pub(crate) async fn run_client(world: Arc<World>, node: usize, mesh: Mesh) {
         let call = world.store.lock().begin(key, node, intent);
         let answer = match intent(call as Value + 1) {
             Some(step @ Step::Write(value)) => {
-                keys.set(KEYS[key], encode(value)).await.map(|()| step)
+                keys.put(KEYS[key], encode(value).unwrap_or_default()).await.map(|()| step)
             }
             Some(step @ Step::Swap { value, .. }) => {
                 let swap = keys.compare_and_swap(KEYS[key], encode(expected), encode(value)).await;
@@ -149,6 +150,10 @@ pub(crate) async fn run_client(world: Arc<World>, node: usize, mesh: Mesh) {
             }
             _ => keys.get(KEYS[key]).await.map(|found| Step::Read(decode(found))),
         };
+        if answer.as_ref().is_err_and(|error| !error.is_fate_unknown()) {
+            // It was told that the write had no effect, so nobody may ever see its value.
+            world.store.lock().calls[call].step = None;
+        }
         if let Ok(step) = answer {
             let (Step::Read(value)
             | Step::Write(value)

@@ -112,6 +112,7 @@ fn forget(action: &mut Action, gone: &[String]) -> bool {
         | Action::Stop(nodes)
         | Action::PowerOn(nodes)
         | Action::FullDisk(nodes)
+        | Action::Garble(nodes)
         | Action::PowerOff { nodes, .. }
         | Action::Pause { nodes, .. }
         | Action::SlowDisk { nodes, .. }
@@ -119,10 +120,12 @@ fn forget(action: &mut Action, gone: &[String]) -> bool {
         | Action::ClockJump { nodes, .. }
         | Action::PlcOutage { nodes, .. } => thin(nodes),
         Action::Cut { from, to } => thin(from) && thin(to),
-        Action::Bridge(node) | Action::Deploy { node, .. } => stays(node),
+        Action::Bridge(node) | Action::Deploy { node, .. } | Action::Operate { node, .. } => {
+            stays(node)
+        }
         Action::Network(_)
         | Action::Heal
-        | Action::Join(_)
+        | Action::Join { .. }
         | Action::RepairMajority
         | Action::RepairAll => true,
     }

@@ -10,12 +10,17 @@ use plantmesh_core::plant::{Artifact, Group, Publisher};
 use plantmesh_core::publishing::{Role, lease_key};
 use plantmesh_core::report::{DeploymentReport, Outcome};
 
+use crate::checks::bounds;
 use crate::checks::{Counter, Findings, StreamJudge};
-use crate::record::{DeploymentRecord, NodeRecord, Promise, Topology};
+use crate::record::{DeploymentRecord, FaultKind, NodeRecord, Promise, Topology};
 use crate::world::{Machine, World};
 
 /// How long a changed group may take to change over, with the node running.
 pub(crate) const CHANGEOVER: Duration = Duration::from_secs(3);
+
+const BOUNDS_CHECK_EVERY: Duration = Duration::from_secs(5);
+/// After a restart a node can be behind what it knew before, for about this long.
+const CATCHING_UP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Observer {
@@ -24,7 +29,10 @@ pub(crate) struct Observer {
     pub nodes: BTreeMap<usize, NodeRecord>,
     pub topology: Vec<Topology>,
     pub deployments: Vec<DeploymentRecord>,
-    pub last_deploy: Duration,
+    /// When a deployment, a switch or a departure last gave the nodes something to agree on.
+    pub last_change: Duration,
+    artifact_bytes: usize,
+    next_bounds_check: Duration,
     /// The most that any clock in the scenario is off.
     drift_max: f64,
     /// The first writer of each group of the plant that the run began with. No change removes it.
@@ -32,7 +40,8 @@ pub(crate) struct Observer {
     /// What each machine's revision says.
     views: BTreeMap<usize, View>,
     streams: BTreeMap<Counter, Fencing>,
-    voter_sets: BTreeSet<Vec<usize>>,
+    /// The voters that each machine last believed in.
+    voter_sets: BTreeMap<usize, BTreeSet<Vec<usize>>>,
 }
 
 struct Watched {
@@ -70,13 +79,24 @@ impl Observer {
         let watched = groups(plant).map(|(counter, publisher, _)| {
             (counter, Watched { cell: publisher.cell.clone(), judged: [None; 2] })
         });
-        Observer { drift_max, watched: watched.collect(), ..Observer::default() }
+        Observer {
+            drift_max,
+            artifact_bytes: plant.bytes().len(),
+            watched: watched.collect(),
+            ..Observer::default()
+        }
     }
 
     pub fn tick(&mut self, world: &World) {
         self.note_topology(world, None);
         for machine in world.machines().iter() {
             self.note_revision(world, machine);
+        }
+        if world.now() >= self.next_bounds_check {
+            self.next_bounds_check = world.now() + BOUNDS_CHECK_EVERY;
+            for machine in world.machines().iter() {
+                bounds::judge(world, machine, self.artifact_bytes, &mut self.findings);
+            }
         }
         for counter in Vec::from_iter(self.watched.keys().cloned()) {
             self.judge_silence(world, &counter);
@@ -97,23 +117,33 @@ impl Observer {
         self.topology.last()?.leader
     }
 
-    /// Every set of voters that a node believes in. With all nodes down, the last that were seen.
+    /// Every set of voters that a member believes in, or did when it was last up.
     pub fn voter_sets(&mut self, world: &World) -> BTreeSet<Vec<usize>> {
-        let mut sets = BTreeSet::new();
-        for node in world.machines().iter().filter_map(|machine| machine.node()) {
-            let of_leases = node.mesh().leases().table().borrow().voters().clone();
-            for voters in [node.mesh().quorum().voters, of_leases] {
-                sets.insert(Vec::from_iter(voters.into_iter().map(World::index_of)));
+        for machine in world.machines().iter() {
+            let sets = self.voter_sets.entry(machine.index).or_default();
+            let node = machine.node().filter(|_| !machine.is_lost());
+            if machine.is_lost() || machine.is_up_since(world.now().saturating_sub(CATCHING_UP)) {
+                sets.clear();
+            }
+            if let Some(node) = node {
+                let of_leases = node.mesh().leases().table().borrow().voters().clone();
+                let both = [node.mesh().quorum().voters, of_leases]
+                    .into_iter()
+                    .filter(|set| !set.is_empty());
+                sets.extend(
+                    both.map(|voters| Vec::from_iter(voters.into_iter().map(World::index_of))),
+                );
             }
         }
-        sets.remove(&Vec::new());
-        // A node that has restarted can be behind what it knew before.
-        let largest = |sets: &BTreeSet<Vec<usize>>| sets.iter().map(Vec::len).max();
-        if largest(&sets) < largest(&self.voter_sets) {
-            sets.append(&mut self.voter_sets);
-        }
-        self.voter_sets = sets.clone();
-        sets
+        self.voter_sets.values().flatten().cloned().collect()
+    }
+
+    fn most_believed_voters(&mut self, world: &World) -> Vec<usize> {
+        let (sets, before) =
+            (self.voter_sets(world), self.topology.last().map(|last| &last.voters));
+        let believers =
+            |set: &Vec<usize>| self.voter_sets.values().filter(|sets| sets.contains(set)).count();
+        sets.into_iter().max_by_key(|set| (believers(set), Some(set) == before)).unwrap_or_default()
     }
 
     pub fn note_member(&mut self, world: &World, machine: &Machine) {
@@ -136,7 +166,7 @@ impl Observer {
         let (machines, at) = (world.machines(), world.now());
         let which =
             |is: fn(&Machine) -> bool| machines.iter().filter(|m| is(m)).map(|m| m.index).collect();
-        let voters = self.voter_sets(world).into_iter().max_by_key(Vec::len).unwrap_or_default();
+        let voters = self.most_believed_voters(world);
         let view =
             |voter: &usize| Some(World::index_of(machines[*voter].node()?.mesh().quorum().leader?));
         let views: Vec<usize> = voters.iter().filter_map(view).collect();
@@ -152,6 +182,9 @@ impl Observer {
                 && cut.as_ref().is_none_or(|cut| *cut == b.cut)
         });
         if !is_same {
+            if at > Duration::ZERO && before.is_some_and(|before| before.voters != voters) {
+                world.count(FaultKind::VoterChange);
+            }
             let cut = cut.or_else(|| before.map(|before| before.cut.clone())).unwrap_or_default();
             self.topology.pop_if(|before| before.at == at);
             self.topology.push(Topology { at, cut, down, paused, voters, leader });

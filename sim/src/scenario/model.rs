@@ -139,8 +139,17 @@ pub enum Action {
         source: Option<String>,
         silent: bool,
     },
-    /// A new node of this name joins.
-    Join(String),
+    /// These nodes send a malformed message beside each good one.
+    Garble(Vec<Target>),
+    /// A new node joins.
+    Join {
+        name: String,
+        witness: bool,
+    },
+    Operate {
+        node: Target,
+        operation: Operation,
+    },
     Deploy {
         node: Target,
         change: Change,
@@ -150,6 +159,42 @@ pub enum Action {
     RepairMajority,
     /// Ends every fault.
     RepairAll,
+}
+
+impl Action {
+    pub fn adds_a_machine(&self) -> bool {
+        use Operation::{OldImage, SecondCopy, Wipe};
+        matches!(
+            self,
+            Action::Join { .. } | Action::Operate { operation: Wipe | OldImage | SecondCopy, .. }
+        )
+    }
+}
+
+/// What an operator does to, or on, one node. The mesh loses one node at a time: one that would
+/// take another, or leave too few, is passed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Switch {
+        to: Consistency,
+        force: bool,
+    },
+    Drain,
+    Remove,
+    /// Its disk is lost, and a new machine joins in its place.
+    Wipe,
+    /// An image of its disk is taken, and put back a few seconds later. Then it is replaced.
+    OldImage,
+    /// An image of its disk is taken, and started on another machine a few seconds later.
+    SecondCopy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consistency {
+    Eventual,
+    Strong,
+    /// Eventual, with the prefix that the simulated clients use made strong.
+    StrongPrefix,
 }
 
 /// How a deployment differs from the one before. Making a change again undoes it.

@@ -1,6 +1,6 @@
 //! The fixed words of a scenario file, for reading and for writing.
 
-use super::{Action, Change, Target};
+use super::{Action, Change, Consistency, Operation, Target};
 
 /// No node may have one of these names.
 pub(super) const ROLES: [(&str, Target); 4] = [
@@ -17,6 +17,21 @@ pub(super) const CHANGES: [(&str, Change); 6] = [
     ("move-writers", Change::MoveWriters),
     ("publisher", Change::Publisher),
     ("refused", Change::Refused),
+];
+
+pub(super) const MODES: [(&str, Consistency); 3] = [
+    ("eventual", Consistency::Eventual),
+    ("strong", Consistency::Strong),
+    ("strong-prefix", Consistency::StrongPrefix),
+];
+
+/// Those that take only a node.
+pub(super) const OPERATIONS: [(&str, Operation); 5] = [
+    ("drain", Operation::Drain),
+    ("remove", Operation::Remove),
+    ("wipe", Operation::Wipe),
+    ("old-image", Operation::OldImage),
+    ("second-copy", Operation::SecondCopy),
 ];
 
 pub(super) const REPAIRS: [(&str, Action); 2] =

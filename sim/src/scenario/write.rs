@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::words::{CHANGES, REPAIRS, ROLES, word};
-use super::{Action, Event, Links, Scenario, Target, node_name};
+use super::words::{CHANGES, MODES, OPERATIONS, REPAIRS, ROLES, word};
+use super::{Action, Event, Links, Operation, Scenario, Target, node_name};
 
 /// The longest duration that the reader takes.
 const SPAN_CHARS_MAX: usize = 20;
@@ -75,7 +75,20 @@ fn action_lines(action: &Action, network: Links) -> Vec<Line> {
             ("source", source.as_deref().map(text)),
             switch("silent", *silent),
         ],
-        Action::Join(name) => vec![("join", Some(text(name)))],
+        Action::Garble(nodes) => vec![on("garble", nodes)],
+        Action::Join { name, witness } => {
+            vec![("join", Some(text(name))), switch("witness", *witness)]
+        }
+        Action::Operate { node, operation: Operation::Switch { to, force } } => {
+            vec![
+                ("switch", Some(target(node))),
+                ("mode", Some(text(word(&MODES, to)))),
+                switch("force", *force),
+            ]
+        }
+        Action::Operate { node, operation } => {
+            vec![(word(&OPERATIONS, operation), Some(target(node)))]
+        }
         Action::Deploy { node, change } => {
             vec![("deploy", Some(target(node))), ("change", Some(text(word(&CHANGES, change))))]
         }

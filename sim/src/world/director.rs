@@ -1,21 +1,21 @@
 //! Sets the mesh up as an operator would, and then plays the scenario's events.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
 use plantmesh_core::plant::{Artifact, DEFAULT_CELL};
-use plantmesh_mesh::Enrolment;
 
 use super::faults::{Blow, Effect, Fault, Trap};
-use super::{Machine, World};
+use super::machine::Kind;
+use super::{Machine, World, operator};
+use crate::checks::secrets;
 use crate::plant::{DEADLINE, Variants};
 use crate::record::FaultKind;
-use crate::scenario::{Action, Change, Event, Links, Target};
+use crate::scenario::{Action, Change, Event, Links, Operation, Target};
 
 const POLL: Duration = Duration::from_millis(50);
-const INVITATION_LIFE: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Director {
     world: Arc<World>,
@@ -39,14 +39,11 @@ impl Director {
     pub async fn set_up(&mut self, names: &[String]) {
         let world = &self.world.clone();
         for name in names {
-            let machine = self.add_machine(name);
+            let machine = self.add_machine(name, Kind::Ordinary);
             if machine.index == 0 {
-                let (key, profile) = (machine.key(), machine.profile());
-                machine
-                    .enrol(world, |host| Enrolment::found(host, key, profile, world.timing))
-                    .await;
+                machine.enrol(world, None).await;
             } else {
-                join(world.clone(), machine).await;
+                operator::join(world.clone(), machine).await;
             }
         }
         let voters = if names.len() < 3 { 1 } else { 3 };
@@ -60,6 +57,13 @@ impl Director {
         }) {
             tokio::time::sleep(POLL).await;
         }
+        let set_secret = |node: plantmesh_core::Node| async move {
+            node.mesh().secrets().set(secrets::NAME, secrets::VALUE).await.ok()
+        };
+        while operator::command(&world.machine(0), |node| Box::pin(set_secret(node)))
+            .await
+            .is_none()
+        {}
         deploy(world, &world.machine(0), self.base.clone());
         while !all(&|node| node.artifact().is_some())
             || !world.observer.lock().hears_every_stream(world)
@@ -149,16 +153,29 @@ impl Director {
                     );
                 }
             }
-            Action::Join(name) => drop(tokio::spawn(join(world.clone(), self.add_machine(name)))),
+            Action::Garble(nodes) => {
+                strike(nodes, FaultKind::Garbling, Blow::Garble, "sends malformed messages".into())
+            }
+            Action::Join { name, witness } => {
+                let machine =
+                    self.add_machine(name, if *witness { Kind::Witness } else { Kind::Ordinary });
+                tokio::spawn(operator::join(world.clone(), machine));
+            }
+            Action::Operate { node, operation } => {
+                let machines = resolve(world, std::slice::from_ref(node));
+                if let Some(machine) = machines.into_iter().find(|machine| machine.is_member()) {
+                    operate(world.clone(), machine, *operation, *lasting);
+                }
+            }
             Action::Deploy { node, change } => self.deploy_change(node, *change),
             Action::RepairMajority => repair_majority(world),
             Action::RepairAll => world.retain_faults(|_, _| false),
         }
     }
 
-    fn add_machine(&self, name: &str) -> Arc<Machine> {
+    fn add_machine(&self, name: &str, kind: Kind) -> Arc<Machine> {
         let cell = &self.cells[self.world.machines().len() % self.cells.len()];
-        self.world.add_machine(name.to_owned(), cell.clone())
+        self.world.add_machine(name.to_owned(), cell.clone(), kind)
     }
 
     fn deploy_change(&mut self, target: &Target, change: Change) {
@@ -180,40 +197,29 @@ fn deploy(world: &Arc<World>, machine: &Machine, artifact: Artifact) {
     let (world, author) = (world.clone(), machine.name.clone());
     process.run(async move {
         let began = world.now();
-        world.observer.lock().last_deploy = began;
+        world.observer.lock().last_change = began;
         if let Ok(report) = node.deploy(artifact, author, DEADLINE).await {
             world.observer.lock().note_deployment(began, report);
         }
     });
 }
 
-/// Keeps trying, through any node that can be reached, as an operator would.
-async fn join(world: Arc<World>, machine: Arc<Machine>) {
-    let enrolment = loop {
-        let inviter = world.machine(world.random(machine.index));
-        let attempt = async {
-            let is_cut = world.is_cut(machine.index, inviter.index)
-                || world.is_cut(inviter.index, machine.index);
-            let (process, node) = inviter.process().zip(inviter.node()).filter(|_| !is_cut)?;
-            let endpoint = process.endpoint.get().and_then(Weak::upgrade)?;
-            let (answer, answered) = tokio::sync::oneshot::channel();
-            let (key, profile) = (machine.key(), machine.profile());
-            process.run(async move {
-                if let Ok(invitation) = node.mesh().invite(INVITATION_LIFE).await {
-                    let _ = answer.send(endpoint.admit(key, invitation.request(profile)).await);
-                }
-            });
-            answered.await.ok()?.ok()
-        };
-        match tokio::time::timeout(Duration::from_secs(10), attempt).await {
-            Ok(Some(enrolment)) => break enrolment,
-            _ => tokio::time::sleep(POLL * 4).await,
+fn operate(
+    world: Arc<World>,
+    machine: Arc<Machine>,
+    operation: Operation,
+    lasting: Option<Duration>,
+) {
+    match operation {
+        Operation::Switch { to, force } => {
+            tokio::spawn(operator::switch(world, machine, to, force))
         }
+        Operation::Drain => tokio::spawn(operator::drain(world, machine, lasting)),
+        Operation::Remove => tokio::spawn(operator::remove(world, machine)),
+        Operation::Wipe => tokio::spawn(operator::wipe(world, machine)),
+        Operation::OldImage => tokio::spawn(operator::use_old_image(world, machine, false)),
+        Operation::SecondCopy => tokio::spawn(operator::use_old_image(world, machine, true)),
     };
-    machine.enrol(&world, |_| enrolment).await;
-    if world.zero.get().is_some() {
-        world.note_event(FaultKind::Join, vec![machine.name.clone()], "joins the mesh".into());
-    }
 }
 
 fn resolve(world: &World, targets: &[Target]) -> Vec<Arc<Machine>> {
@@ -226,7 +232,7 @@ fn resolve(world: &World, targets: &[Target]) -> Vec<Arc<Machine>> {
     let running = machines.iter().filter(|m| m.is_running() && Some(&m.name) != active.as_ref());
     let standby = running.map(|machine| machine.index).next();
     let is_meant = |machine: &&Arc<Machine>| {
-        machine.is_enrolled()
+        machine.can_be_struck()
             && targets.iter().any(|target| match target {
                 Target::Node(name) => machine.name == *name,
                 Target::Active => active.as_ref() == Some(&machine.name),
@@ -311,6 +317,7 @@ fn repair_majority(world: &Arc<World>) {
     let voter_sets = world.observer.lock().voter_sets(world);
     for mut voters in voter_sets {
         let needed = voters.len() / 2 + 1;
+        voters.retain(|voter| world.machine(*voter).is_member());
         while voters.len() > needed {
             let spare = voters.iter().filter(|voter| !chosen.contains(*voter)).count();
             voters.sort_by_key(|voter| chosen.contains(voter));

@@ -60,6 +60,23 @@ impl Drive {
         self.condition.lock().trouble.none_since(since)
     }
 
+    pub fn size(&self) -> usize {
+        self.file.lock().bytes.len()
+    }
+
+    pub fn contains(&self, text: &[u8]) -> bool {
+        memchr::memmem::find(&self.file.lock().bytes, text).is_some()
+    }
+
+    pub(super) fn image(&self) -> Vec<u8> {
+        self.file.lock().bytes.clone()
+    }
+
+    pub(super) fn replace_with(&self, image: Vec<u8>) {
+        let mut file = self.file.lock();
+        (file.bytes, file.unsynced) = (image, Vec::new());
+    }
+
     pub(super) fn refused_writes(&self) -> u64 {
         self.file.lock().refused_writes
     }

@@ -28,6 +28,7 @@ pub(super) enum Blow {
     Freeze,
     SlowDisk(Duration),
     FullDisk,
+    Garble,
     Drift(f64),
     PlcOutage { source: Option<String>, silent: bool },
 }
@@ -72,6 +73,14 @@ impl Faults {
         links.sort_unstable();
         links.dedup();
         links
+    }
+
+    /// Whether any fault that lasts has been in force since then.
+    pub fn any_since(&self, since: Duration) -> bool {
+        let lasting = self.records.iter().filter(|record| record.until > record.from);
+        lasting
+            .filter(|record| record.kind != FaultKind::ClockDrift)
+            .any(|record| record.until >= since)
     }
 
     pub fn any_in_force(&self) -> bool {
@@ -189,6 +198,7 @@ fn strike(conditions: &mut Conditions, blow: &Blow) {
         Blow::Freeze => conditions.is_frozen = true,
         Blow::SlowDisk(sync) => conditions.slow_sync = conditions.slow_sync.max(Some(*sync)),
         Blow::FullDisk => conditions.is_full = true,
+        Blow::Garble => conditions.is_garbling = true,
         Blow::Drift(rate) => conditions.drift = *rate,
         Blow::PlcOutage { source, silent } => {
             conditions.plc_outages.push((source.clone(), *silent))

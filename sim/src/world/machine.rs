@@ -1,6 +1,5 @@
 //! One PC: its clock and disk, and the process that a service manager keeps running on it.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +7,9 @@ use parking_lot::Mutex;
 use plantmesh_core::Node;
 use plantmesh_mesh::host::Mono;
 use plantmesh_mesh::lease::Denied;
-use plantmesh_mesh::{Enrolment, Host, Mesh, NodeId, Profile, PublicKey, Storage};
+use plantmesh_mesh::{
+    Enrolment, Host, Member, Mesh, NodeId, NodeOptions, Profile, PublicKey, SealingKey, Storage,
+};
 
 use super::clock::SimClock;
 use super::disk::{Drive, SimDisk};
@@ -16,18 +17,39 @@ use super::network::SimNetwork;
 use super::ports::SimPorts;
 use super::process::Process;
 use super::{Trouble, World};
-use crate::checks::store;
+use crate::checks::{eventual, store};
 use crate::record::Promise;
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Machine {
     pub index: usize,
+    /// Unique among machines.
     pub name: String,
+    /// What the mesh calls its node.
+    pub member_name: String,
     pub cell: String,
+    pub(super) kind: Kind,
+    /// The index of the machine whose key it has.
+    identity: usize,
     pub disk: Arc<Drive>,
     pub(super) clock: SimClock,
     state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Ordinary,
+    Witness,
+    Replacement,
+    Copy,
+}
+
+/// How a node is expected to end.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Removed,
+    Quarantined,
 }
 
 /// What the faults of the moment do to a machine.
@@ -37,6 +59,7 @@ pub(super) struct Conditions {
     pub is_frozen: bool,
     pub slow_sync: Option<Duration>,
     pub is_full: bool,
+    pub is_garbling: bool,
     pub drift: f64,
     /// The source, or all, and whether the outage is silent.
     pub plc_outages: Vec<(Option<String>, bool)>,
@@ -53,6 +76,14 @@ struct State {
     absence: Trouble,
     /// When it first ran a revision.
     configured: Option<Duration>,
+    starts: Vec<Duration>,
+    maintenance: Trouble,
+    plc: Trouble,
+    fate: Option<Fate>,
+    /// It is switched off for good.
+    is_retired: bool,
+    /// The mesh has confirmed that it is no member any more.
+    has_departed: bool,
 }
 
 /// The id holds the index, and some noise so that the order of ids is not that of joining.
@@ -67,17 +98,49 @@ pub(super) fn index_of(id: NodeId) -> usize {
 }
 
 impl World {
-    pub(super) fn add_machine(&self, name: String, cell: String) -> Arc<Machine> {
+    fn new_process(&self, machine: usize) -> Arc<Process> {
+        Process::new(machine, self.random(usize::MAX) as u64)
+    }
+
+    pub(super) fn add_machine(&self, name: String, cell: String, kind: Kind) -> Arc<Machine> {
+        self.push_machine([name.clone(), name, cell], kind, None)
+    }
+
+    /// One that has the same name in the mesh, and as a copy the same key.
+    pub(super) fn add_machine_beside(&self, other: &Machine, kind: Kind) -> Arc<Machine> {
+        let namesakes =
+            self.machines().iter().filter(|m| m.member_name == other.member_name).count();
+        let name = format!("{}#{}", other.member_name, namesakes + 1);
+        let identity = (kind == Kind::Copy).then_some(other.identity);
+        let machine = self.push_machine(
+            [name, other.member_name.clone(), other.cell.clone()],
+            kind,
+            identity,
+        );
+        machine.state.lock().maintenance = other.state.lock().maintenance;
+        machine
+    }
+
+    fn push_machine(
+        &self,
+        [name, member_name, cell]: [String; 3],
+        kind: Kind,
+        identity: Option<usize>,
+    ) -> Arc<Machine> {
         let mut machines = self.machines.write();
         let uptime = Duration::from_secs(self.random(1_000_000) as u64);
         let absence = Trouble { is_present: true, last: None };
+        let maintenance = Trouble { is_present: kind == Kind::Witness, last: None };
         let machine = Arc::new(Machine {
             index: machines.len(),
             name,
+            member_name,
             cell,
+            kind,
+            identity: identity.unwrap_or(machines.len()),
             disk: Arc::default(),
             clock: SimClock::new(Mono(0) + uptime),
-            state: Mutex::new(State { absence, ..State::default() }),
+            state: Mutex::new(State { absence, maintenance, ..State::default() }),
         });
         Arc::make_mut(&mut machines).push(machine.clone());
         machine
@@ -90,8 +153,83 @@ impl Machine {
         self.state.lock().node.clone()
     }
 
+    /// As a member in good standing.
     pub fn runs_since(&self, since: Duration) -> bool {
+        self.is_up_since(since) && self.is_member()
+    }
+
+    pub fn is_up_since(&self, since: Duration) -> bool {
         self.state.lock().absence.none_since(since)
+    }
+
+    /// Whether it has been neither a witness nor in maintenance.
+    pub fn serves_since(&self, since: Duration) -> bool {
+        self.state.lock().maintenance.none_since(since)
+    }
+
+    pub fn reaches_plcs_since(&self, since: Duration) -> bool {
+        self.state.lock().plc.none_since(since)
+    }
+
+    pub fn starts_since(&self, since: Duration) -> usize {
+        self.state.lock().starts.iter().rev().take_while(|at| **at >= since).count()
+    }
+
+    /// Enrolled, and not on its way out.
+    pub fn is_member(&self) -> bool {
+        let state = self.state.lock();
+        state.is_enrolled && state.fate.is_none()
+    }
+
+    /// On its way out, and the mesh may still count on it.
+    pub fn is_departing(&self) -> bool {
+        let state = self.state.lock();
+        state.fate.is_some()
+            && if self.kind == Kind::Copy { !state.is_retired } else { !state.has_departed }
+    }
+
+    pub fn has_departed(&self) -> bool {
+        self.state.lock().has_departed
+    }
+
+    /// Whether what it believes no longer matters.
+    pub fn is_lost(&self) -> bool {
+        let state = self.state.lock();
+        state.is_retired || state.has_departed || state.fate == Some(Fate::Quarantined)
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.state.lock().is_retired
+    }
+
+    pub(super) fn is_garbling(&self) -> bool {
+        self.state.lock().conditions.is_garbling
+    }
+
+    /// Returns whether it was on duty.
+    pub(super) fn go_off_duty(&self, now: Duration) -> bool {
+        let maintenance = &mut self.state.lock().maintenance;
+        let was_on_duty = !maintenance.is_present;
+        maintenance.set(true, now);
+        was_on_duty
+    }
+
+    pub(super) fn return_to_duty(&self, now: Duration) {
+        self.state.lock().maintenance.set(false, now);
+    }
+
+    pub(super) fn doom(&self, world: &World, fate: Fate) {
+        self.state.lock().fate = Some(fate);
+        world.observer.lock().last_change = world.now();
+    }
+
+    pub(super) fn note_departed(&self) {
+        self.state.lock().has_departed = true;
+    }
+
+    pub(super) fn retire(&self, world: &World) {
+        self.state.lock().is_retired = true;
+        self.kill(world);
     }
 
     pub fn is_running(&self) -> bool {
@@ -132,43 +270,70 @@ impl Machine {
     }
 
     pub(super) fn key(&self) -> PublicKey {
-        key_of(self.index)
+        key_of(self.identity)
     }
 
-    pub(super) fn profile(&self) -> Profile {
-        let address = SocketAddr::from((Ipv4Addr::new(192, 0, 2, self.index as u8 + 1), 7400));
-        Profile { name: self.name.clone(), address, cell: self.cell.clone() }
+    fn sealing_key(&self) -> SealingKey {
+        SealingKey::from_bytes(
+            [self.identity as u8; 32].map(|byte| byte.wrapping_mul(8) ^ byte >> 5),
+        )
     }
 
-    /// What `init` and `join` do, in a process of their own that no fault is aimed at.
-    pub(super) async fn enrol(
-        self: &Arc<Self>,
-        world: &Arc<World>,
-        enrolment: impl FnOnce(&Host) -> Enrolment,
-    ) {
-        let process = Process::new(self.index);
+    pub(super) fn member(&self) -> Member {
+        let address =
+            format!("machine-{}:7400", self.index).parse().expect("that is a name and a port");
+        let (name, cell, is_witness) =
+            (self.member_name.clone(), self.cell.clone(), self.kind == Kind::Witness);
+        Member::new(
+            self.key(),
+            self.sealing_key().public_key(),
+            Profile { name, address, cell, is_witness },
+        )
+    }
+
+    /// What `join` does or, without an enrolment, `init`. No fault is aimed at its process.
+    pub(super) async fn enrol(self: &Arc<Self>, world: &Arc<World>, enrolment: Option<Enrolment>) {
+        let process = world.new_process(self.index);
         let (host, disk) = self.seams(world, &process);
-        let saved = async { enrolment(&host).save(&Storage::open(&host, disk).await?).await };
+        let saved = async {
+            let storage = Storage::open(&host, disk).await?;
+            match enrolment {
+                Some(enrolment) => enrolment.save(&storage).await,
+                None => plantmesh_mesh::found(&host, &storage, self.member(), world.timing).await,
+            }
+        };
         if let Err(error) = saved.await {
             self.report_failure(world, &format!("could not enrol: {error}"));
         }
         process.kill();
-        self.state.lock().is_enrolled = true;
-        world.observer.lock().note_member(world, self);
+        self.note_enrolled(world);
+    }
+
+    pub(super) fn note_enrolled(&self, world: &Arc<World>) {
+        if !std::mem::replace(&mut self.state.lock().is_enrolled, true) {
+            world.observer.lock().note_member(world, self);
+        }
         world.apply_faults();
     }
 
-    pub(super) fn is_enrolled(&self) -> bool {
-        self.state.lock().is_enrolled
+    pub(super) fn can_be_struck(&self) -> bool {
+        let state = self.state.lock();
+        state.is_enrolled && !state.is_retired
     }
 
     pub(super) fn set_conditions(self: &Arc<Self>, world: &Arc<World>, conditions: Conditions) {
         self.clock.set_drift(conditions.drift);
         self.disk.set_faults(conditions.slow_sync, conditions.is_full, world.now());
         let (is_frozen, mut state) = (conditions.is_frozen, self.state.lock());
+        state.plc.set(!conditions.plc_outages.is_empty(), world.now());
         state.conditions = conditions;
-        if state.is_enrolled && !state.conditions.is_off && state.process.is_none() {
-            let process = state.process.insert(Process::new(self.index));
+        if state.is_enrolled
+            && !state.is_retired
+            && !state.conditions.is_off
+            && state.process.is_none()
+        {
+            state.starts.push(world.now());
+            let process = state.process.insert(world.new_process(self.index));
             process.run(self.clone().supervise(world.clone(), process.clone()));
         }
         state.review_absence(world.now());
@@ -220,8 +385,10 @@ impl Machine {
         let refused_before = self.disk.refused_writes();
         let started = async {
             let network = Arc::new(SimNetwork { world: world.clone(), process: process.clone() });
+            let options = NodeOptions { sealing: self.sealing_key(), address: None, cell: None };
             let mesh =
-                Mesh::start(host.clone(), Storage::open(&host, disk).await?, network).await?;
+                Mesh::start(host.clone(), Storage::open(&host, disk).await?, network, options)
+                    .await?;
             let ports = Arc::new(SimPorts { world: world.clone(), process: process.clone() });
             anyhow::Ok(Node::start(mesh, ports).await?)
         };
@@ -243,6 +410,7 @@ impl Machine {
 
     fn adopt(&self, world: &Arc<World>, process: &Process, node: Node) {
         process.run(store::run_client(world.clone(), self.index, node.mesh().clone()));
+        process.run(eventual::run_client(world.clone(), self.index, node.mesh().clone()));
         let (mut roles, index, observed) = (node.roles(), self.index, world.clone());
         process.run(async move {
             while roles.changed().await.is_ok() {
@@ -256,6 +424,15 @@ impl Machine {
     }
 
     fn report_failure(&self, world: &World, what: &str) {
+        let is_expected = match self.state.lock().fate {
+            Some(Fate::Removed) => what.contains("removed"),
+            Some(Fate::Quarantined) => what.contains("quarantined"),
+            None => false,
+        };
+        if is_expected {
+            self.state.lock().is_retired = true;
+            return;
+        }
         let detail = format!("{} {what}", self.name);
         world.observer.lock().findings.violated(Promise::NoCrash, world.now(), detail);
     }

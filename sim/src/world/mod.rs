@@ -6,6 +6,7 @@ mod disk;
 mod faults;
 mod machine;
 mod network;
+mod operator;
 mod ports;
 mod process;
 
@@ -24,14 +25,16 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::checks::eventual::Ledger;
 use crate::checks::store::History;
 use crate::observer::Observer;
 use crate::record::FaultKind;
-use crate::scenario::{Action, Scenario};
+use crate::scenario::Scenario;
 
 pub(crate) struct World {
     pub timing: Timing,
     pub store: Mutex<History>,
+    pub ledger: Mutex<Ledger>,
     pub observer: Mutex<Observer>,
     pub faults: Mutex<faults::Faults>,
     pub fired: Mutex<BTreeMap<FaultKind, u64>>,
@@ -55,7 +58,7 @@ impl Entropy for Dice {
 
 impl World {
     pub fn new(scenario: &Scenario, seed: u64, observer: Observer) -> Arc<World> {
-        let joins = scenario.events.iter().filter(|event| matches!(event.action, Action::Join(_)));
+        let joins = scenario.events.iter().filter(|event| event.action.adds_a_machine());
         let capacity = scenario.nodes.len() + joins.count();
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         // Stream 0 drew the scenario.
@@ -63,6 +66,7 @@ impl World {
         let world = Arc::new(World {
             timing: scenario.timing,
             store: Mutex::default(),
+            ledger: Mutex::default(),
             observer: Mutex::new(observer),
             faults: Mutex::default(),
             fired: Mutex::default(),
@@ -112,13 +116,17 @@ impl World {
 
     /// Whether these nodes have been running, with good disks and good links between them.
     pub fn are_healthy_since(&self, nodes: &[usize], since: Duration) -> bool {
-        let is_well =
-            |machine: Arc<Machine>| machine.runs_since(since) && machine.disk.is_well_since(since);
+        let is_well = |machine: Arc<Machine>| {
+            machine.runs_since(since) && self.has_good_disk_since(machine.index, since)
+        };
         let wires = self.network.lock();
-        self.disk_sync <= self.timing.ttl() / 2
-            && wires.is_smooth_since(since, self.timing.ttl())
+        wires.is_smooth_since(since, self.timing.ttl())
             && nodes.iter().all(|node| is_well(self.machine(*node)))
             && nodes.iter().all(|a| nodes.iter().all(|b| wires.is_whole_since(*a, *b, since)))
+    }
+
+    pub fn has_good_disk_since(&self, node: usize, since: Duration) -> bool {
+        self.disk_sync <= self.timing.ttl() / 2 && self.machine(node).disk.is_well_since(since)
     }
 
     pub fn count(&self, kind: FaultKind) {

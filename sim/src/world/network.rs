@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use plantmesh_mesh::Member;
-use plantmesh_mesh::host::{Delivery, Endpoint, Network};
+use plantmesh_mesh::host::{Caller, Delivery, Endpoint, Network};
 use rand::Rng;
 
 use super::process::Process;
@@ -38,6 +38,7 @@ pub(super) struct Wires {
 struct Packet {
     from: usize,
     to: usize,
+    sender: Arc<Process>,
     message: Bytes,
 }
 
@@ -94,6 +95,15 @@ impl World {
     }
 
     fn transmit(&self, packet: Packet, delivery: Delivery) {
+        if self.machine(packet.from).is_garbling() {
+            // Beside the message, so that the fault is in what arrives and not in what is missing.
+            let cut_short = packet.message.slice(..self.random(packet.message.len().min(3)));
+            self.carry(Packet { message: cut_short, ..packet.clone() }, Delivery::Bulk);
+        }
+        self.carry(packet, delivery);
+    }
+
+    fn carry(&self, packet: Packet, delivery: Delivery) {
         self.trace(packet.from, packet.to, &packet.message);
         let wires = &mut *self.network.lock();
         let link = packet.from * wires.capacity + packet.to;
@@ -148,13 +158,39 @@ impl World {
         }
     }
 
-    fn deliver(&self, Packet { from, to, message }: Packet) {
+    fn deliver(self: &Arc<Self>, Packet { from, to, sender, message }: Packet) {
         let Some(process) = self.machine(to).process() else { return };
         let Some(endpoint) = process.endpoint.get().and_then(Weak::upgrade) else { return };
-        // As in the real handshake, each side must know the other as a member.
-        if let Some(from) = endpoint.member_with_key(&super::machine::key_of(from)) {
-            process.when_running(move || endpoint.receive(from, &message));
+        let (world, receiver) = (self.clone(), process.clone());
+        process.when_running(move || {
+            let known = receiver.callers.lock().get(&sender.id).copied();
+            let caller = known.or_else(|| world.shake_hands(from, &sender, to, &*endpoint));
+            match caller.filter(|caller| endpoint.receive(*caller, &message)) {
+                Some(caller) if known.is_none() => {
+                    _ = receiver.callers.lock().insert(sender.id, caller)
+                }
+                Some(_) => {}
+                None => _ = receiver.callers.lock().remove(&sender.id),
+            }
+        });
+    }
+
+    /// Stands for a new connection, which only a living process can make.
+    fn shake_hands(
+        &self,
+        from: usize,
+        sender: &Process,
+        to: usize,
+        receiver: &dyn Endpoint,
+    ) -> Option<Caller> {
+        let caller = sender.endpoint.get().filter(|_| !sender.is_dead())?.upgrade()?;
+        let verdict =
+            receiver.greet(&self.machine(from).key(), &self.machine(from).name, &caller.greeting());
+        if let (Err(refusal), false) = (verdict, self.is_cut(to, from)) {
+            let by = self.machine(to).member();
+            sender.when_running(move || caller.turned_away(&by, refusal));
         }
+        verdict.ok()
     }
 }
 
@@ -169,7 +205,12 @@ impl Network for SimNetwork {
     }
 
     fn send(&self, to: &Member, delivery: Delivery, message: Bytes) {
-        let packet = Packet { from: self.process.machine, to: World::index_of(to.id()), message };
+        let packet = Packet {
+            from: self.process.machine,
+            to: World::index_of(to.id()),
+            sender: self.process.clone(),
+            message,
+        };
         let world = self.world.clone();
         self.process.when_running(move || world.transmit(packet, delivery));
     }

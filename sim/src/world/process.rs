@@ -3,12 +3,13 @@
 //! The tasks that openraft and chitchat spawn for themselves are out of reach, but they can affect
 //! the world only through a seam, and each seam holds or drops what they ask of it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Poll, Waker};
 
 use futures_util::future::{BoxFuture, poll_fn};
 use parking_lot::Mutex;
-use plantmesh_mesh::host::{Endpoint, Lane, Tasks};
+use plantmesh_mesh::host::{Caller, Endpoint, Lane, Tasks};
 use tokio::task::JoinSet;
 
 use crate::determinism::as_node;
@@ -19,6 +20,9 @@ const HELD_MAX: usize = 4096;
 pub(super) struct Process {
     pub machine: usize,
     pub endpoint: OnceLock<Weak<dyn Endpoint>>,
+    /// The processes whose greeting this one has accepted, by id.
+    pub callers: Mutex<BTreeMap<u64, Caller>>,
+    pub id: u64,
     state: Arc<Mutex<State>>,
     tasks: Mutex<JoinSet<()>>,
 }
@@ -32,9 +36,9 @@ struct State {
 }
 
 impl Process {
-    pub fn new(machine: usize) -> Arc<Process> {
-        let (endpoint, state, tasks) = Default::default();
-        Arc::new(Process { machine, endpoint, state, tasks })
+    pub fn new(machine: usize, id: u64) -> Arc<Process> {
+        let (endpoint, callers, state, tasks) = Default::default();
+        Arc::new(Process { machine, endpoint, callers, id, state, tasks })
     }
 
     pub fn is_dead(&self) -> bool {

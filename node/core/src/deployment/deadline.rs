@@ -30,6 +30,7 @@ impl Deadline {
     pub fn review(&mut self, mesh: &Mesh, history: &History) -> Mono {
         let is_open = |deployment: &&Deployment| deployment.outcome() == Outcome::Applying;
         let Some(deployment) = history.newest().filter(is_open) else { return Mono::NEVER };
+        deployment.excuse_the_absent(mesh);
         let now = mesh.host().clock.now();
         let ends = match self.running {
             Some((serial, ends)) if serial == deployment.serial => ends,

@@ -8,6 +8,7 @@ mod rollout;
 use std::time::Duration;
 
 use plantmesh_mesh::documents::{DocumentError, Serial};
+use plantmesh_mesh::store::StoreError;
 use plantmesh_mesh::{Mesh, StorageError};
 pub(crate) use record::{Deployment, History};
 pub(crate) use rollout::{Applied, Rollout};
@@ -15,6 +16,7 @@ pub(crate) use rollout::{Applied, Rollout};
 use crate::plant::Artifact;
 use crate::report::{DeploymentReport, Outcome};
 
+const CONFIRMED_KEY: &str = "system/deployed-revision";
 const AUTHOR_CHARS_MAX: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +25,8 @@ pub enum DeployError {
     Document(#[from] DocumentError),
     #[error("the deployment was sent to the other nodes, but not saved on this one: {0}")]
     Storage(#[from] StorageError),
+    #[error("in strong mode a deployment must be confirmed by the quorum: {0}")]
+    Unconfirmed(#[from] StoreError),
 }
 
 /// Records a deployment, unless the newest one is sealed with this revision.
@@ -32,6 +36,10 @@ pub(crate) async fn begin(
     author: &str,
     deadline: Duration,
 ) -> Result<DeploymentReport, DeployError> {
+    if mesh.store().mode().is_strong {
+        let revision = artifact.revision().to_owned();
+        mesh.store().with_system_keys().put(CONFIRMED_KEY, revision.into()).await?;
+    }
     let history = History::read(mesh);
     if let Some(newest) = history.newest()
         && newest.header.revision == artifact.revision()

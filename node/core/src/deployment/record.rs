@@ -21,7 +21,7 @@ const ARTIFACT: &str = "artifact";
 const TIMED_OUT: &str = "timed-out";
 
 pub(super) fn shelf() -> Shelf {
-    Shelf { name: "deployments".into(), keep: DEPLOYMENTS_KEPT, durable: true }
+    Shelf { name: "deployments".into(), keep: DEPLOYMENTS_KEPT, durable: true, owner: None }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +47,8 @@ pub(crate) enum Ack {
     AppliedLate,
     Failed,
     FailedLate,
+    /// Said by another node: it was drained or removed before it answered.
+    Excused,
 }
 
 impl Ack {
@@ -57,6 +59,7 @@ impl Ack {
             Ack::AppliedLate => "applied-late",
             Ack::Failed => "failed",
             Ack::FailedLate => "failed-late",
+            Ack::Excused => "excused",
         };
         format!("{word}/{node}")
     }
@@ -104,11 +107,12 @@ impl Deployment {
         deadline: Duration,
     ) -> Result<(Deployment, Saved), DocumentError> {
         let roster = mesh.roster().borrow().clone();
-        let expected = roster.members().map(|member| Expected {
-            id: member.id().0,
-            name: member.profile.name.clone(),
-            cell: member.profile.cell.clone(),
-        });
+        let expected =
+            roster.members().filter(|member| member.is_working()).map(|member| Expected {
+                id: member.id().0,
+                name: member.profile.name.clone(),
+                cell: member.profile.cell.clone(),
+            });
         let revision = artifact.revision().to_owned();
         let header = Header { revision, author, deadline, expected: expected.collect() };
         let text = serde_json::to_vec(&header).expect("a header has no map and no float");
@@ -145,7 +149,7 @@ impl Deployment {
         let expected = || self.header.expected.iter().map(|node| NodeId(node.id));
         if expected().any(|node| self.has(node, &[Ack::Failed])) {
             Outcome::PartiallyFailed
-        } else if expected().all(|node| self.has(node, &[Ack::Applied])) {
+        } else if expected().all(|node| self.has(node, &[Ack::Applied, Ack::Excused])) {
             Outcome::Sealed
         } else if self.entries.contains_key(TIMED_OUT) {
             Outcome::TimedOut
@@ -167,6 +171,21 @@ impl Deployment {
 
     pub fn acknowledge(&self, mesh: &Mesh, ack: Ack, detail: &str) {
         self.add(mesh, ack.key(mesh.me().id()), detail);
+    }
+
+    /// Stops waiting for the expected nodes that have been drained or removed since it began.
+    pub fn excuse_the_absent(&self, mesh: &Mesh) {
+        let roster = mesh.roster().borrow().clone();
+        for node in self.header.expected.iter().map(|node| NodeId(node.id)) {
+            let is_absent =
+                roster.has_lost(node) || roster.get(node).is_some_and(|m| !m.is_working());
+            if is_absent
+                && mesh.peers().borrow().is_dead(node)
+                && !self.has(node, &[Ack::Applied, Ack::Excused])
+            {
+                self.add(mesh, Ack::Excused.key(node), "");
+            }
+        }
     }
 
     pub fn time_out(&self, mesh: &Mesh) {
@@ -191,12 +210,14 @@ impl Deployment {
                 None if self.has(node, &[Ack::AppliedLate]) => {
                     (Progress::Applied, Some("applied after the deployment had ended".into()))
                 }
+                None if self.has(node, &[Ack::Excused]) => continue,
                 None => (Progress::Applying, None),
             };
             if progress == Progress::Applying && mesh.peers().borrow().is_dead(node) {
                 warnings.push(format!(
                     "Node {name} is not answering, and the deployment cannot be sealed without \
-                     it. The others go ahead; start {name}, and it applies the newest revision."
+                     it. The others go ahead. Start {name}, and it applies the newest revision; or \
+                     go on without it, with `plantmesh drain {name}` or `plantmesh remove {name}`."
                 ));
             }
             nodes.insert(name.clone(), progress);

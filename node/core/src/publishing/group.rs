@@ -21,7 +21,28 @@ const OUTPUT_RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(crate) enum Order {
     Follow(Arc<Plan>),
-    Leave { successor: Option<NodeId> },
+    /// Follow the plan as a standby, since this other node can read more of its sources.
+    Yield(Arc<Plan>, NodeId),
+    Leave {
+        why: Leave,
+        successor: Option<NodeId>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Leave {
+    Shutdown,
+    Maintenance,
+    Removal,
+}
+
+impl Order {
+    pub fn plan(&self) -> Option<Arc<Plan>> {
+        match self {
+            Order::Follow(plan) | Order::Yield(plan, _) => Some(plan.clone()),
+            Order::Leave { .. } => None,
+        }
+    }
 }
 
 /// A plan that is ready to send.
@@ -70,7 +91,11 @@ pub(crate) async fn run(
         let order = orders.borrow_and_update().clone();
         let plan = match order {
             Order::Follow(plan) => plan,
-            Order::Leave { successor } => break group.leave(successor),
+            Order::Yield(plan, successor) => {
+                group.give_way(successor);
+                plan
+            }
+            Order::Leave { why, successor } => break group.leave(why, successor),
         };
         tokio::select! {
             biased;
@@ -134,8 +159,8 @@ impl Group {
         let silence = if must_wait { stream.plan.keep_alive * 9 / 4 } else { Duration::ZERO };
         self.turn = Some(Turn { tenure, due: self.mesh.host().clock.now() + silence, shown: None });
         if must_wait {
-            let reason = "after several takeovers in a row, it stays silent until subscribers \
-                          forget the old numbering";
+            let reason = "after a recovery, or several takeovers in a row, it stays silent until \
+                          subscribers forget the old numbering";
             self.set_role(Activity::Blocked, reason.into());
         }
     }
@@ -188,16 +213,32 @@ impl Group {
         self.set_role(activity, reason);
     }
 
-    fn leave(&mut self, successor: Option<NodeId>) -> String {
+    fn give_way(&mut self, successor: NodeId) {
+        if let Some(turn) = self.turn.take() {
+            turn.tenure.hand_over(successor);
+            let successor = self.mesh.roster().borrow().name(successor);
+            self.set_role(
+                Activity::Standby,
+                format!("it has lost a source that {successor} can read, and hands over"),
+            );
+        }
+    }
+
+    fn leave(&mut self, why: Leave, successor: Option<NodeId>) -> String {
+        let why = match why {
+            Leave::Shutdown => "the node is shutting down",
+            Leave::Maintenance => "the node is in maintenance",
+            Leave::Removal => "the node is being removed",
+        };
         self.standing = None;
         match (self.turn.take(), successor) {
             (Some(turn), Some(successor)) => {
                 turn.tenure.hand_over(successor);
                 let successor = self.mesh.roster().borrow().name(successor);
-                format!("the node is shutting down, and hands over to {successor}")
+                format!("{why}, and hands over to {successor}")
             }
-            (Some(_), None) => "the node is shutting down, and releases the lease".into(),
-            (None, _) => "the node is shutting down".into(),
+            (Some(_), None) => format!("{why}, and releases the lease"),
+            (None, _) => why.into(),
         }
     }
 

@@ -4,7 +4,7 @@ mod group;
 mod plan;
 mod role;
 
-pub(crate) use group::{Order, run};
+pub(crate) use group::{Leave, Order, run};
 pub(crate) use plan::{Outlet, Plan};
 pub(crate) use role::Roles;
 pub use role::{Activity, Role};

@@ -1,6 +1,6 @@
 //! A writer group, resolved to the tags it reads and the output it sends to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -89,6 +89,10 @@ impl Plan {
     pub fn is_ready(&self) -> bool {
         let mut sources = self.writers.iter().flatten().map(|(source, _)| source);
         sources.all(|source| source.tags.status().state != SourceState::Connecting)
+    }
+
+    pub fn source_names(&self) -> BTreeSet<&str> {
+        self.writers.iter().flatten().map(|(open, _)| open.source.name.as_str()).collect()
     }
 
     pub fn encoder(&self) -> Result<GroupWriter, EncodeError> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use plantmesh_core::diagnostic::printable;
 use plantmesh_core::plant::DEFAULT_CELL;
 use plantmesh_mesh::system::{self, Threads};
-use plantmesh_mesh::{Enrolment, Invitation, Profile, Timing};
+use plantmesh_mesh::{Invitation, Profile, Timing};
 
 use crate::addresses::{self, Advertise};
 use crate::cli::not_available;
@@ -98,8 +98,7 @@ pub async fn join(args: JoinArgs, dir: &DataDir, json: bool) -> Result<()> {
     let (settings, profile) = args.node.resolve()?;
     let invitation = args.token.trim().parse()?;
     let spinner = terminal::spinner("Joining the mesh");
-    let Enrolment { timing, .. } =
-        enrol(dir, &settings, profile.clone(), Origin::Join(invitation)).await?;
+    let timing = enrol(dir, &settings, profile.clone(), Origin::Join(invitation)).await?;
     drop(spinner);
     if let Some(wanted) = args.timing.filter(|wanted| *wanted != timing) {
         terminal::warn(&format!(
@@ -116,25 +115,32 @@ async fn enrol(
     settings: &Settings,
     profile: Profile,
     origin: Origin,
-) -> Result<Enrolment> {
+) -> Result<Timing> {
     let enrolling = dir.begin_enrolment(settings)?;
     let threads = Threads::start().context("cannot start the node's threads")?;
     let host = threads.host();
     // Opened first, so that a bad disk does not cost the invitation.
     let storage = dir.storage(&host).await?;
     let identity = &enrolling.identity;
-    let enrolment = match origin {
-        Origin::Found(timing) => Enrolment::found(&host, identity.public_key(), profile, timing),
+    let timing = match origin {
+        Origin::Found(timing) => {
+            plantmesh_mesh::found(&host, &storage, identity.member(profile), timing).await?;
+            timing
+        }
         Origin::Join(invitation) => {
             // The mesh keeps a member's address, so one that cannot work must not get that far.
             UdpSocket::bind(settings.listen)
                 .map_err(|error| addresses::mesh_failure(settings.listen, &error))?;
-            system::join(identity, &invitation, profile).await?
+            let enrolment = system::join(identity, &invitation, profile, false).await?;
+            enrolment
+                .save(&storage)
+                .await
+                .with_context(|| format!("cannot save the node in {dir}"))?;
+            enrolment.roster.timing()
         }
     };
-    enrolment.save(&storage).await.with_context(|| format!("cannot save the node in {dir}"))?;
     enrolling.finish()?;
-    Ok(enrolment)
+    Ok(timing)
 }
 
 impl NodeArgs {
@@ -150,7 +156,12 @@ impl NodeArgs {
             Some(_) => "cannot set up this node",
             None => "cannot set up this node, which without --name is named after the host",
         };
-        let profile = Profile { name: self.name.unwrap_or_else(host_name), address, cell };
+        let profile = Profile {
+            name: self.name.unwrap_or_else(host_name),
+            address: address.to_string().parse()?,
+            cell,
+            is_witness: false,
+        };
         profile.validate().context(context)?;
         Ok((settings, profile))
     }
@@ -170,7 +181,7 @@ fn report(
     json: bool,
 ) -> Result<()> {
     warn_of_obstacles(dir, settings);
-    let Profile { name, address, cell } = profile;
+    let Profile { name, address, cell, .. } = profile;
     if json {
         return terminal::print_json(&serde_json::json!({
             "node": name,

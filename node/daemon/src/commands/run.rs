@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use plantmesh_core::Node;
-use plantmesh_mesh::Mesh;
 use plantmesh_mesh::system::{Quic, Threads};
+use plantmesh_mesh::{Mesh, NodeOptions};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info};
@@ -50,7 +50,8 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
         .map_err(|error| addresses::admin_failure(settings.admin, dir, &error))?;
 
     let storage = dir.storage(&threads.host()).await?;
-    let mesh = Mesh::start(threads.host(), storage, quic).await?;
+    let options = NodeOptions { sealing: identity.sealing_key(), address: None, cell: None };
+    let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
     let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
     let api = admin::server::router(mesh.clone(), node.clone(), &admin_token);

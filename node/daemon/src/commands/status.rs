@@ -68,6 +68,7 @@ fn nodes(status: &Status) -> String {
         let state = match node.state {
             NodeState::Alive => style("alive").green(),
             NodeState::Stale => style("stale").yellow(),
+            NodeState::Maintenance => style("maintenance").yellow(),
             NodeState::Dead => style("dead").red().bold(),
         };
         [

@@ -6,13 +6,13 @@ use humantime::format_duration;
 use plantmesh_core::diagnostic::{Problem, Schema, Table, Value};
 
 use super::{DELAYS, DURATION_MAX, Reader, SPANS};
-use crate::scenario::words::{CHANGES, REPAIRS};
-use crate::scenario::{Action, Change, Event};
+use crate::scenario::words::{CHANGES, MODES, OPERATIONS, REPAIRS, meaning};
+use crate::scenario::{Action, Change, Event, Operation};
 
 const DRIFT_MAX: f64 = 0.5;
 
 /// Each action's key, and the keys that may stand beside it.
-const ACTIONS: [(&str, &[&str]); 18] = [
+const ACTIONS: [(&str, &[&str]); 25] = [
     ("isolate", &["for"]),
     ("cut", &["for", "to"]),
     ("bridge", &["for"]),
@@ -28,13 +28,33 @@ const ACTIONS: [(&str, &[&str]); 18] = [
     ("drift", &["for", "rate"]),
     ("clock-jump", &["by"]),
     ("plc-outage", &["for", "source", "silent"]),
-    ("join", &[]),
+    ("garble", &["for"]),
+    ("join", &["witness"]),
+    ("switch", &["mode", "force"]),
+    ("drain", &["for"]),
+    ("remove", &[]),
+    ("wipe", &[]),
+    ("old-image", &[]),
+    ("second-copy", &[]),
     ("deploy", &["change"]),
     ("repair", &[]),
 ];
 
-const PARAMETERS: [&str; 10] =
-    ["for", "to", "tear", "before-send", "sync", "rate", "by", "source", "silent", "change"];
+const PARAMETERS: [&str; 13] = [
+    "for",
+    "to",
+    "tear",
+    "before-send",
+    "sync",
+    "rate",
+    "by",
+    "source",
+    "silent",
+    "change",
+    "witness",
+    "mode",
+    "force",
+];
 
 const KEYS: [&str; ACTIONS.len() + PARAMETERS.len()] = {
     let (mut keys, mut index) = ([""; _], 0);
@@ -167,14 +187,26 @@ impl Reader<'_> {
                 Action::PlcOutage { nodes: self.targets(value, at)?, source, silent }
             }
             // The name was judged when the node was added.
-            "join" => Action::Join(value.toml.as_str()?.to_owned()),
+            "join" => Action::Join {
+                witness: self.switch(table.get("witness")),
+                name: value.toml.as_str()?.to_owned(),
+            },
+            "garble" => Action::Garble(self.targets(value, at)?),
+            "switch" => {
+                let to = needed("mode", r#""strong""#).and_then(|mode| self.choice(mode, &MODES));
+                let (force, node) = (self.switch(table.get("force")), self.one_target(value, at)?);
+                Action::Operate { node, operation: Operation::Switch { to: to?, force } }
+            }
             "deploy" => {
                 let change = table.get("change").and_then(|change| self.choice(change, &CHANGES));
                 let change = change.unwrap_or(Change::Sampling);
                 Action::Deploy { node: self.one_target(value, at)?, change }
             }
             "repair" => self.choice(value, &REPAIRS)?,
-            key => unreachable!("`{key}` is not in ACTIONS"),
+            key => Action::Operate {
+                node: self.one_target(value, at)?,
+                operation: meaning(&OPERATIONS, key)?,
+            },
         })
     }
 }

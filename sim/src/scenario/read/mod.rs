@@ -4,7 +4,6 @@ mod event;
 mod values;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -132,8 +131,9 @@ impl Reader<'_> {
 
     fn add_node(&mut self, value: Value, arrival: Duration) -> Option<String> {
         let name = value.text(&mut self.errors)?;
-        let address = SocketAddr::from(([127, 0, 0, 1], 1));
-        let profile = Profile { name: name.into(), address, cell: DEFAULT_CELL.into() };
+        let address = "any:1".parse().ok()?;
+        let profile =
+            Profile { name: name.into(), address, cell: DEFAULT_CELL.into(), is_witness: false };
         let shown = quoted(name);
         if let Err(error) = profile.validate() {
             let error = error.to_string();

@@ -1,0 +1,114 @@
+//! The ways in which a quorum begins: from nothing, from a backup, or from a survivor's records.
+//! Each works on a [`Storage`] that no node runs on, which must be opened again before a start.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::documents::Position;
+use crate::lease::LeaseCommand;
+use crate::mesh::BANISHED_KEY;
+use crate::quorum::{State, offline};
+use crate::secrets::Ring;
+use crate::secrets::vault::Vault;
+use crate::storage::Edits;
+use crate::{
+    Backup, Duty, Enrolment, Host, Member, MeshId, Roster, Storage, StorageError, Timing, wire,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecoverError {
+    #[error(
+        "this node never heard from its mesh, so it has nothing to recover; use another, or a backup"
+    )]
+    Empty,
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+/// Makes a new mesh, with `founder` as its only member.
+pub async fn found(
+    host: &Host,
+    storage: &Storage,
+    founder: Member,
+    timing: Timing,
+) -> Result<(), StorageError> {
+    let (me, roster) = (founder.id(), Roster::founded_by(founder, timing));
+    let mut state =
+        State { vault: new_vault(host, &roster, &BTreeMap::new()), roster, ..State::default() };
+    state.leases.apply(LeaseCommand::SetVoters(BTreeSet::from([me])));
+    begin(
+        storage,
+        Enrolment { mesh: MeshId(host.random_bytes()), me, roster: state.roster.clone() },
+        &state,
+        Edits::new(),
+    )
+    .await
+}
+
+/// Makes a new mesh that has a backup's keys, secrets and documents, with `founder` as its only
+/// member. Fencing tokens go on above the old ones.
+pub async fn restore(
+    host: &Host,
+    storage: &Storage,
+    founder: Member,
+    backup: Backup,
+) -> Result<(), StorageError> {
+    let Backup { timing, leases, keyspace, secrets, documents } = backup;
+    let (me, roster) = (founder.id(), Roster::founded_by(founder, timing));
+    let (vault, leases) = (new_vault(host, &roster, &secrets), leases.reborn(me));
+    let state = State { roster: roster.clone(), leases, keyspace, vault, ..State::default() };
+    let documents =
+        documents.iter().map(|change| (change.0.record_key(), Some(wire::encode(change))));
+    begin(
+        storage,
+        Enrolment { mesh: MeshId(host.random_bytes()), me, roster },
+        &state,
+        documents.collect(),
+    )
+    .await
+}
+
+/// Makes this node the only member of its mesh, for when a majority of voters is gone for good.
+/// Returns the names of the members that it has removed.
+///
+/// The caller vouches that those are off: while two of them run, there are two meshes. Strong
+/// writes that never reached this node are lost.
+pub async fn recover(host: &Host, storage: &Storage) -> Result<Vec<String>, RecoverError> {
+    let mut enrolment: Enrolment = storage.take(Enrolment::KEY)?.ok_or(RecoverError::Empty)?;
+    let (mut state, mut edits) = offline::salvage(storage)?;
+    let me = enrolment.me;
+    if state.roster.version() == 0 {
+        return Err(RecoverError::Empty);
+    }
+    if enrolment.roster.version() > state.roster.version() || state.roster.get(me).is_none() {
+        state.roster = enrolment.roster;
+    }
+    let others = state.roster.members().filter(|member| member.id() != me);
+    let others: Vec<_> = others.map(|member| (member.id(), member.profile.name.clone())).collect();
+    others.iter().for_each(|(node, _)| state.remove(*node, Position::default()));
+    state.roster.update(me, |member| member.duty = Duty::Serving);
+    if !state.vault.rings.contains_key(&me) {
+        state.vault = new_vault(host, &state.roster, &BTreeMap::new());
+    }
+    state.keyspace.switches.abandon();
+    state.leases = state.leases.reborn(me);
+    state.invitations = Default::default();
+    enrolment.roster = state.roster.clone();
+    edits.insert(BANISHED_KEY.into(), None);
+    begin(storage, enrolment, &state, edits).await?;
+    Ok(others.into_iter().map(|(_, name)| name).collect())
+}
+
+fn new_vault(host: &Host, roster: &Roster, secrets: &BTreeMap<String, Vec<u8>>) -> Vault {
+    Vault::default().rotated(host, Ring::default(), roster, secrets)
+}
+
+async fn begin(
+    storage: &Storage,
+    enrolment: Enrolment,
+    state: &State,
+    mut edits: Edits,
+) -> Result<(), StorageError> {
+    edits.extend(offline::seed(enrolment.me, state));
+    edits.insert(Enrolment::KEY.into(), Some(wire::encode(&enrolment)));
+    storage.write(edits, None).or_fault().await
+}

@@ -1,0 +1,240 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::vault::{RECORDS_MAX, Vault, VaultCommand, VaultReply};
+use super::{Ring, SealingKey};
+use crate::host::Lane;
+use crate::links::Links;
+use crate::quorum::{Command, Quorum, Reply};
+use crate::{Peers, QuorumError, Roster};
+
+const NAME_BYTES_MAX: usize = 64;
+const VALUE_BYTES_MAX: usize = 8 << 10;
+
+/// A secret in clear. It can be neither printed nor serialised.
+pub struct Secret(Vec<u8>);
+
+impl Secret {
+    pub fn expose(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyRingStatus {
+    /// Counts up from 1 with each rotation.
+    pub key_id: u32,
+    /// The members that hold the ring, by name.
+    pub holders: Vec<String>,
+    pub secrets: Vec<SecretStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SecretStatus {
+    pub name: String,
+    pub key_id: u32,
+    /// Whether it decrypts and verifies on this node.
+    pub is_intact: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SecretError {
+    #[error(
+        "a secret's name must have 1 to {NAME_BYTES_MAX} letters, digits, dots, hyphens and underscores"
+    )]
+    Name,
+    #[error("a secret must have 1 to {VALUE_BYTES_MAX} bytes")]
+    Size,
+    #[error("there is no secret named {0}; set it with `plantmesh secret set {0}`")]
+    Absent(String),
+    #[error("the secret {0} does not verify, and is not used; set it again")]
+    Damaged(String),
+    #[error("the mesh holds its limit of {RECORDS_MAX} secrets; delete some")]
+    Full,
+    #[error("this node has not been given the key ring yet; start a node that has it")]
+    NoRing,
+    #[error(transparent)]
+    Quorum(#[from] QuorumError),
+}
+
+/// The mesh's protected records.
+#[derive(Clone)]
+pub struct Secrets {
+    links: Arc<Links>,
+    quorum: Quorum,
+    key: SealingKey,
+}
+
+impl Secrets {
+    pub(crate) fn start(
+        links: Arc<Links>,
+        quorum: Quorum,
+        key: SealingKey,
+        peers: watch::Receiver<Arc<Peers>>,
+    ) -> Secrets {
+        let secrets = Secrets { links, quorum, key };
+        secrets.links.host.spawn(Lane::Background, secrets.clone().keep_ring(peers));
+        secrets
+    }
+
+    /// From this node's copy, so it needs no quorum.
+    pub fn get(&self, name: &str) -> Result<Secret, SecretError> {
+        check_name(name)?;
+        let (vault, ring) = self.open_vault();
+        let sealed = vault.records.get(name).ok_or_else(|| SecretError::Absent(name.to_owned()))?;
+        let value = ring.ok_or(SecretError::NoRing)?.open(name, sealed);
+        value.map(Secret).ok_or_else(|| SecretError::Damaged(name.to_owned()))
+    }
+
+    pub fn status(&self) -> KeyRingStatus {
+        let ((vault, ring), roster) = (self.open_vault(), self.links.roster.borrow().clone());
+        let mut holders: Vec<String> = vault.rings.keys().map(|id| roster.name(*id)).collect();
+        holders.sort();
+        let secrets = vault.records.iter().map(|(name, sealed)| SecretStatus {
+            name: name.clone(),
+            key_id: sealed.key_id,
+            is_intact: ring.as_ref().is_some_and(|ring| ring.open(name, sealed).is_some()),
+        });
+        KeyRingStatus { key_id: vault.key_id, holders, secrets: secrets.collect() }
+    }
+
+    pub async fn set(&self, name: &str, value: &[u8]) -> Result<(), SecretError> {
+        check_name(name)?;
+        if !(1..=VALUE_BYTES_MAX).contains(&value.len()) {
+            return Err(SecretError::Size);
+        }
+        self.update(|_, ring| {
+            let record = ring.protect(&self.links.host, name, value);
+            record.map(|record| VaultCommand::Set { name: name.to_owned(), record: Some(record) })
+        })
+        .await
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<(), SecretError> {
+        check_name(name)?;
+        match self.commit(VaultCommand::Set { name: name.to_owned(), record: None }).await? {
+            VaultReply::Done => Ok(()),
+            _ => Err(SecretError::Absent(name.to_owned())),
+        }
+    }
+
+    /// Makes a new key, encrypts every record with it, and drops the old one, in one step.
+    pub async fn rotate(&self) -> Result<(), SecretError> {
+        self.update(|vault, ring| Some(self.rotation(vault, ring))).await
+    }
+
+    /// Every secret that verifies, for a backup.
+    pub(crate) fn export(&self) -> Result<BTreeMap<String, Vec<u8>>, SecretError> {
+        let (vault, ring) = self.open_vault();
+        let ring = ring
+            .or_else(|| vault.records.is_empty().then(Ring::default))
+            .ok_or(SecretError::NoRing)?;
+        let opened = vault
+            .records
+            .iter()
+            .filter_map(|(name, sealed)| Some((name.clone(), ring.open(name, sealed)?)));
+        Ok(opened.collect())
+    }
+
+    async fn update(
+        &self,
+        command: impl Fn(&Vault, Ring) -> Option<VaultCommand>,
+    ) -> Result<(), SecretError> {
+        let mut news = self.quorum.vault_news();
+        loop {
+            self.quorum.catch_up(self.quorum.patience()).await?;
+            news.mark_unchanged();
+            let (vault, ring) = self.open_vault();
+            let Some(command) = ring.and_then(|ring| command(&vault, ring)) else {
+                // A node that has just joined gets the ring within moments.
+                let shared = self.links.host.clock.timeout(self.quorum.patience(), news.changed());
+                let _ = shared.await.ok_or(SecretError::NoRing)?;
+                continue;
+            };
+            match self.commit(command).await? {
+                VaultReply::Stale => {}
+                VaultReply::Full => return Err(SecretError::Full),
+                VaultReply::Done | VaultReply::Absent => return Ok(()),
+            }
+        }
+    }
+
+    async fn commit(&self, command: VaultCommand) -> Result<VaultReply, QuorumError> {
+        match self.quorum.commit(Command::Vault(command)).await? {
+            Reply::Vault(reply) => Ok(reply),
+            _ => Err(QuorumError::Unknown),
+        }
+    }
+
+    fn open_vault(&self) -> (Vault, Option<Ring>) {
+        let vault = self.quorum.read(|state| state.vault.clone());
+        let ring = vault.rings.get(&self.links.me).and_then(|ring| Ring::unwrap(&self.key, ring));
+        (vault, ring)
+    }
+
+    fn roster(&self) -> Roster {
+        self.quorum.read(|state| state.roster.clone())
+    }
+
+    fn rotation(&self, vault: &Vault, ring: Ring) -> VaultCommand {
+        VaultCommand::Rotate(vault.rotated(
+            &self.links.host,
+            ring,
+            &self.roster(),
+            &BTreeMap::new(),
+        ))
+    }
+
+    /// Any holder of the ring gives it to newcomers, and replaces it when a node has left.
+    async fn keep_ring(self, peers: watch::Receiver<Arc<Peers>>) {
+        let (me, ttl, mut news) =
+            (self.links.me, self.quorum.timing().ttl(), self.quorum.vault_news());
+        let has_work = || {
+            self.quorum.read(|state| {
+                let is_missing =
+                    state.roster.members().any(|m| !state.vault.rings.contains_key(&m.id()));
+                state.vault.rings.contains_key(&me) && (state.vault.is_exposed || is_missing)
+            })
+        };
+        loop {
+            if !has_work() {
+                match news.changed().await {
+                    Ok(()) => continue,
+                    Err(_) => return,
+                }
+            }
+            // Holders take turns, so that as a rule only one does the work.
+            let holders =
+                self.quorum.read(|state| Vec::from_iter(state.vault.rings.keys().copied()));
+            let ahead = holders
+                .iter()
+                .filter(|id| **id < me && peers.borrow().boot(**id).is_some())
+                .count();
+            self.links.host.clock.sleep(ttl * ahead as u32).await;
+            if has_work() && !matches!(self.mend_ring().await, Some(VaultReply::Done)) {
+                self.links.host.clock.sleep(ttl).await;
+            }
+        }
+    }
+
+    async fn mend_ring(&self) -> Option<VaultReply> {
+        let ((vault, ring), roster) = (self.open_vault(), self.roster());
+        let ring = ring?;
+        if vault.is_exposed {
+            tracing::info!("rotating the key ring, because a node has left");
+            return self.commit(self.rotation(&vault, ring)).await.ok();
+        }
+        let lacking = roster.members().filter(|member| !vault.rings.contains_key(&member.id()));
+        let rings =
+            lacking.filter_map(|m| Some((m.id(), ring.wrap_for(&self.links.host, m.sealing)?)));
+        self.commit(VaultCommand::Share { key_id: vault.key_id, rings: rings.collect() }).await.ok()
+    }
+}
+
+fn check_name(name: &str) -> Result<(), SecretError> {
+    let is_allowed = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    let is_valid = (1..=NAME_BYTES_MAX).contains(&name.len()) && name.chars().all(is_allowed);
+    is_valid.then_some(()).ok_or(SecretError::Name)
+}

@@ -1,0 +1,138 @@
+//! Every node's eventual writes, merged by key. No I/O.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use super::keyspace::Keyspace;
+use super::quota::Usage;
+use super::routing::Routing;
+use super::{Quota, Version};
+use crate::{NodeId, Roster};
+
+#[derive(Default)]
+pub(super) struct Index {
+    /// For each key, the version in each node's document.
+    keys: BTreeMap<String, Vec<(NodeId, Version)>>,
+    routing: Routing,
+    /// Of the live winners.
+    pub usage: Usage,
+    /// The highest count in any stamp seen.
+    pub count: u64,
+}
+
+/// Of equal stamps, which adoption makes, the lowest id keeps its copy.
+fn winner_of(copies: &[(NodeId, Version)]) -> Option<&(NodeId, Version)> {
+    copies.iter().max_by_key(|(owner, version)| (version.stamp, std::cmp::Reverse(*owner)))
+}
+
+impl Index {
+    pub fn follow(&mut self, routing: &Routing) {
+        if self.routing.era != routing.era {
+            self.routing = routing.clone();
+            let mut usage = Usage::default();
+            self.keys.keys().for_each(|key| usage.replace(key, Quota::default(), self.size(key)));
+            self.usage = usage;
+        }
+    }
+
+    /// The winning write to the key, unless a switch has overtaken it.
+    pub fn live(&self, key: &str) -> Option<&Version> {
+        let (_, version) = winner_of(self.keys.get(key)?)?;
+        self.routing.is_live(key, version.stamp).then_some(version)
+    }
+
+    pub fn live_under<'a>(
+        &'a self,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = (&'a String, &'a Version)> {
+        let keys = self.keys.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let keys = keys.map(|(key, _)| key).take_while(move |key| key.starts_with(prefix));
+        keys.filter_map(|key| Some((key, self.live(key)?)))
+    }
+
+    pub fn size(&self, key: &str) -> Quota {
+        Quota::of(key, self.live(key).and_then(|version| version.value.as_ref()))
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.values().map(Vec::len).sum()
+    }
+
+    /// Sets or, with `None`, removes the owner's copy. Returns whether the winner changed.
+    pub fn set(&mut self, owner: NodeId, key: &str, version: Option<Version>) -> bool {
+        let (size, stamp) = (self.size(key), self.live(key).map(|version| version.stamp));
+        let copies = self.keys.entry(key.to_owned()).or_default();
+        copies.retain(|(other, _)| *other != owner);
+        if let Some(version) = version {
+            self.count = self.count.max(version.stamp.count);
+            copies.reserve_exact(1);
+            copies.push((owner, version));
+        } else if copies.is_empty() {
+            self.keys.remove(key);
+        }
+        self.usage.replace(key, size, self.size(key));
+        stamp != self.live(key).map(|version| version.stamp)
+    }
+
+    pub fn owned_by(&self, owner: NodeId) -> impl Iterator<Item = (&String, &Version)> {
+        self.keys.iter().filter_map(move |(key, copies)| {
+            copies.iter().find(|(other, _)| *other == owner).map(|(_, version)| (key, version))
+        })
+    }
+
+    /// Whether it is for `me` to hand this version in: it is in its own document, or in that of a
+    /// node that has left and so cannot.
+    pub fn is_held_for(&self, me: NodeId, key: &str, version: &Version, roster: &Roster) -> bool {
+        let mut copies = self.keys.get(key).into_iter().flatten();
+        copies.any(|(owner, copy)| {
+            copy.stamp == version.stamp && (*owner == me || roster.has_lost(*owner))
+        })
+    }
+
+    /// What a node that has left wrote, and `me` has nothing as new for.
+    pub fn orphans(&self, of: NodeId, me: NodeId) -> Vec<(String, Version)> {
+        let wins = |(key, version): &(&String, &Version)| {
+            let mut rivals = self.keys[*key].iter().filter(|(owner, _)| *owner != of);
+            rivals.all(|(owner, rival)| {
+                rival.stamp < version.stamp || (rival.stamp == version.stamp && *owner != me)
+            })
+        };
+        self.owned_by(of)
+            .filter(wins)
+            .map(|(key, version)| (key.clone(), version.clone()))
+            .collect()
+    }
+
+    /// The keys that `me` can leave out of its next generation.
+    ///
+    /// `may_forget` says that no node can bring back a value from a member that has left.
+    pub fn garbage(&self, me: NodeId, keyspace: &Keyspace, may_forget: bool) -> Vec<String> {
+        let last_followed = keyspace.switches.stragglers.get(&me);
+        let is_garbage = |(key, version): &(&String, &Version)| {
+            if !self.routing.is_live(key, version.stamp) {
+                return !last_followed.is_some_and(|routing| is_unhanded(routing, key, version));
+            }
+            let copies = &self.keys[*key];
+            // A deletion is forgotten only when there is nothing left for it to hide.
+            let hides_nothing =
+                may_forget && copies.len() == 1 && !keyspace.values.contains_key(*key);
+            winner_of(copies).is_some_and(|(owner, _)| *owner != me)
+                || (version.value.is_none() && hides_nothing)
+        };
+        self.owned_by(me).filter(is_garbage).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// A straggler's writes that missed a switch, each with whether a live one has overtaken it.
+    pub fn late_writes(&self, me: NodeId, last_followed: &Routing) -> Vec<(String, Version, bool)> {
+        let missed = self.owned_by(me).filter(|(key, version)| {
+            !self.routing.is_live(key, version.stamp) && is_unhanded(last_followed, key, version)
+        });
+        missed
+            .map(|(key, version)| (key.clone(), version.clone(), self.live(key).is_some()))
+            .collect()
+    }
+}
+
+fn is_unhanded(last_followed: &Routing, key: &str, version: &Version) -> bool {
+    version.stamp.era > last_followed.era || last_followed.is_live(key, version.stamp)
+}
