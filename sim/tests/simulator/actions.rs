@@ -22,7 +22,6 @@ fn each_fault_fires() {
         ("crash = 'standby'", &["crash"]),
         ("stop = 'active'", &["stop"]),
         ("power-off = ['a', 'b']", &["power-loss"]),
-        ("power-off = 'all', tear = true", &["power-loss", "torn-write"]),
         ("pause = 'active'", &["pause"]),
         ("pause = 'active', before-send = true", &["pause-before-send"]),
         ("slow-disk = 'all', sync = '1s'", &["slow-disk"]),
@@ -40,7 +39,16 @@ fn each_fault_fires() {
     }
 }
 
-/// With two nodes out of action, the crash of the third leaves nobody to take over.
+/// It takes a write under way, which the slow disks and several tries make sure of.
+#[test]
+fn a_power_cut_tears_a_write() {
+    let cut = |at| format!("at = '{at}s', power-off = 'all', tear = true, for = '500ms'");
+    let slow = "at = '0s', slow-disk = 'all', sync = '50ms'";
+    let run = play_events(&[slow, &cut(1), &cut(4), &cut(7), &cut(10)]);
+    assert!(count(&run["fired"]["torn-write"]) > 0, "{run}");
+}
+
+/// While the fault lasts, nobody can take over from the node that crashes.
 #[test]
 fn each_cure_ends_its_fault() {
     let takeovers = |fault: &str, cure: &str| {

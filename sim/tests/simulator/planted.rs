@@ -33,7 +33,10 @@ fn assert_found(bug: &str) {
     let desk = Desk::new();
     let failure = first_failure(&desk, bug, &["--no-shrink"]);
     let replay = failure["replay"].as_str().unwrap();
-    assert_eq!(desk.shell(&format!("{replay} --json")).json(1)["violations"], failure["violations"]);
+    assert_eq!(
+        desk.shell(&format!("{replay} --json")).json(1)["violations"],
+        failure["violations"]
+    );
     desk.shell(replay.strip_suffix(&format!("--plant-bug {bug}")).unwrap()).expect(0);
     assert_eq!(desk.path().read_dir().unwrap().count(), 0);
 }
@@ -68,6 +71,11 @@ fn lapse_not_final_is_found() {
 #[test]
 fn boot_forgets_promises_is_found() {
     assert_found("boot-forgets-promises");
+}
+
+#[test]
+fn revokes_any_epoch_is_found() {
+    assert_found("revokes-any-epoch");
 }
 
 #[track_caller]

@@ -54,7 +54,8 @@ fn each_seed_replays_the_trace_that_it_had_in_the_sweep_and_no_two_are_alike() {
 
 #[test]
 fn a_run_that_takes_too_long_is_a_failure_with_its_command() {
-    let options = "sweep --seeds 50 --first-seed 7 --nodes 100 --timeout 50ms --stop-after 2 --json";
+    let options =
+        "sweep --seeds 50 --first-seed 7 --nodes 100 --timeout 50ms --stop-after 2 --json";
     let sweep = Desk::new().sim(&Vec::from_iter(options.split(' ').chain(["--jobs", "1"]))).json(1);
     assert_eq!(count(&sweep["runs"]), 2);
     let failure = &sweep["failures"][1];
