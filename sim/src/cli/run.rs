@@ -1,9 +1,11 @@
 //! `plantmesh-sim run`
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use plantmesh_core::diagnostic::printable;
 use plantmesh_sim::scenario::Scenario;
 use tracing_subscriber::EnvFilter;
 
@@ -23,6 +25,9 @@ pub struct Args {
     nodes: Option<usize>,
     #[command(flatten)]
     subject: Subject,
+    /// Write the run as one HTML page
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// Print the nodes' logs, such as `info` or `plantmesh_mesh=debug`
     #[arg(long, value_name = "FILTER", value_parser = log_filter)]
     log: Option<String>,
@@ -59,6 +64,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let summary = Summary::of(&record);
     screen::print(if args.json { serde_json::to_string(&summary)? } else { summary.to_string() })?;
+    if let Some(path) = &args.report {
+        fs::write(path, plantmesh_sim::report::html(&record))
+            .with_context(|| format!("cannot write the report {}", path.display()))?;
+        screen::note(format_args!("Wrote {}", printable(&path.to_string_lossy())));
+    }
     Ok(if record.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
