@@ -61,9 +61,16 @@ fn the_page_identifies_the_run_and_has_each_part_outside_its_script() {
     }
     assert!(between(page, "lane stream", "</div>")[0].contains("<rect class=\"bad\""));
     assert_eq!(between(page, "<g data-layer=\"0\">", "</g>")[0].matches("link-cut").count(), 2);
-    assert_eq!(rows(page, "faults").len(), RUN.faults.len());
+    let faults = Vec::from_iter(rows(page, "faults").into_iter().map(|row| row[2].clone()));
+    assert_eq!(faults, ["crash", "partition", "deployment", "PLC outage"]);
+    assert_eq!(rows(page, "faults")[3][3], "all");
+    let scenario = between(page, "<pre class=\"scenario\">", "</pre>")[0].replace("&quot;", "\"");
+    assert_eq!(scenario, plantmesh_sim::scenario::write(&RUN.scenario));
     let deployments = rows(page, "deployments");
-    assert_eq!(deployments[0][3], "sealed");
+    assert_eq!(
+        (deployments.len(), &*deployments[0][0], &*deployments[0][3]),
+        (1, "11.000 s", "sealed")
+    );
     assert_eq!(deployments[0][4].matches("applied after").count(), 3);
 }
 
@@ -137,7 +144,7 @@ fn names_and_texts_stay_text() {
         record.streams[0].name = hostile();
         record.streams[0].stretches[0].sender = hostile();
         record.streams.push(record.streams[0].clone());
-        let report = &mut record.deployments[0].report;
+        let report = &mut record.deployments.last_mut().unwrap().report;
         (report.author, report.revision) = (hostile(), "<script>".into());
         report.nodes.insert(hostile(), plantmesh_core::report::Progress::Failed);
         report.reasons.insert(hostile(), hostile());
@@ -198,6 +205,14 @@ fn an_hour_of_a_hundred_nodes_and_streams_keeps_every_gap_in_a_small_page() {
     let page = html(&record);
     assert_eq!(rows(&page, "gaps").len(), 1199);
     assert!(page.contains("100 streams with the same history") && page.contains("w99"));
-    assert!(page.contains("class=\"matrix\"") && page.contains("drawn as one"));
+    assert!(page.contains("class=\"matrix\"") && !page.contains("drawn as one"));
     assert!(page.len() < 6_000_000, "{} bytes", page.len());
+
+for (id, stream) in (0..).zip(&mut record.streams[..20]) {
+stream.late = id;
+}
+let page = html(&record);
+assert_eq!(rows(&page, "gaps").len(), 20 * 1199);
+let lanes = between(&page, "<div class=\"lane ", "</div>").concat();
+assert!(lanes.contains("drawn as one") && lanes.matches("<rect").count() <= 20_000);
 }

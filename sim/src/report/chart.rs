@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::deployments::during_run;
+use super::faults::fault_text;
 use super::gaps::Stream;
 use super::lane::{Lane, Mark, Scale};
-use super::markup::{self, counted, moment, some_of, words};
+use super::markup::{self, counted, moment, some_of, violation_time, words};
 use super::states::{Span, State, spans};
-use super::tables::{fault_text, violation_time};
 use crate::record::{FaultKind, FaultRecord, NodeRecord, Record, Topology};
 
 const MAIN: (u32, u32) = (3, 16);
@@ -35,13 +36,20 @@ const LEGEND: [(&str, &str); 14] = [
     ("violation", "violation"),
 ];
 
-pub fn section(record: &Record, states: &[Vec<Span<State>>], streams: &[Stream]) -> String {
-    let overall = [violations(record), deployments(record), network(record)];
+pub fn section(
+    record: &Record,
+    states: &[Vec<Span<State>>],
+    streams: &[Stream],
+    faults: &[FaultRecord],
+) -> String {
+    let overall = [violations(record), deployments(record), all_nodes(faults)];
     let mut lanes = Vec::from_iter(streams.iter().map(|s| ("stream", stream(record, s))));
     lanes.extend(overall.into_iter().filter(|lane| !lane.marks.is_empty()).map(|l| ("overall", l)));
-    lanes.extend(states.iter().enumerate().map(|(at, states)| ("node", node(record, at, states))));
-    let scale = Scale { duration: record.scenario.duration, lanes: lanes.len() };
-    let lanes = String::from_iter(lanes.into_iter().map(|(class, lane)| scale.draw(class, lane)));
+    lanes.extend(
+        states.iter().enumerate().map(|(at, states)| ("node", node(record, at, states, faults))),
+    );
+    let scale = Scale::new(record.scenario.duration, lanes.iter().map(|(_, lane)| lane));
+    let lanes = String::from_iter(lanes.iter().map(|(class, lane)| scale.draw(class, lane)));
     let legend = LEGEND.map(|(class, name)| {
         let (width, height) = match class {
             "leader" => (22, LEADER.1),
@@ -114,9 +122,10 @@ fn violations(record: &Record) -> Lane {
 }
 
 fn deployments(record: &Record) -> Lane {
-    let marks = record.deployments.iter().map(|deployment| {
+    let marks = during_run(record).iter().map(|deployment| {
         let (report, outcome) = (&deployment.report, words(deployment.report.outcome));
-        let until = deployment.applied.values().fold(deployment.at, |a, b| a.max(*b));
+        let applied = report.nodes.keys().filter_map(|name| deployment.applied.get(name));
+        let until = applied.fold(deployment.at, |a, b| a.max(*b));
         let detail =
             format!("{} deploys revision {:.8}: {outcome}", report.author, report.revision);
         mark("deployment", (deployment.at, until), MAIN, &outcome, detail)
@@ -124,12 +133,12 @@ fn deployments(record: &Record) -> Lane {
     Lane { name: "Deployments".into(), marks: marks.collect() }
 }
 
-fn network(record: &Record) -> Lane {
-    let faults = record.faults.iter().filter(|fault| fault.nodes.is_empty());
-    Lane { name: "Network".into(), marks: stacked(faults, MAIN.0) }
+fn all_nodes(faults: &[FaultRecord]) -> Lane {
+    let faults = faults.iter().filter(|fault| fault.nodes.is_empty());
+    Lane { name: "All nodes".into(), marks: stacked(faults, MAIN.0) }
 }
 
-fn node(record: &Record, index: usize, states: &[Span<State>]) -> Lane {
+fn node(record: &Record, index: usize, states: &[Span<State>], faults: &[FaultRecord]) -> Lane {
     let node = &record.nodes[index];
     let present = states.iter().filter(|span| span.value != State::Absent);
     let mut marks = Vec::from_iter(present.map(|span| {
@@ -149,8 +158,8 @@ fn node(record: &Record, index: usize, states: &[Span<State>]) -> Lane {
     }));
     let top = marks.iter().map(|mark| mark.band.0 + mark.band.1 + 2).max().unwrap_or(MAIN.0);
     let is_own = |f: &&FaultRecord| f.kind != FaultKind::Deployment && f.nodes.contains(&node.name);
-    marks.extend(stacked(record.faults.iter().filter(is_own), top));
-    marks.extend(record.deployments.iter().filter_map(|deployment| {
+    marks.extend(stacked(faults.iter().filter(is_own), top));
+    marks.extend(during_run(record).iter().filter_map(|deployment| {
         let at = *deployment.applied.get(&node.name)?;
         let detail = format!("Applied revision {:.8}", deployment.report.revision);
         Some(mark("applied", (at, at), APPLIED, "", detail))

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::faults::fault_text;
 use super::markup::{self, counted, escape, length, moment, moment_link, some_of, table};
-use super::tables::fault_text;
 use crate::record::{FaultRecord, Record, StreamRecord, Stretch};
 
 /// Stands for every stream with the same history, as the writers of one group tend to have.
@@ -78,7 +78,7 @@ fn silent_from(record: &Record, stream: &StreamRecord) -> Option<Duration> {
     (last + interval * 2 < record.scenario.duration).then_some(last)
 }
 
-pub fn section(record: &Record, streams: &[Stream]) -> String {
+pub fn section(streams: &[Stream], faults: &[FaultRecord]) -> String {
     let mut body = String::from(
         "<p>A gap lasts from one message to the next, so it includes one publishing interval. \
          After a takeover the successor skips the sequence numbers that its predecessor had \
@@ -94,7 +94,7 @@ pub fn section(record: &Record, streams: &[Stream]) -> String {
             body += &markup::folded(&summary, &escape(&stream.names.join("; ")));
         }
         if stream.gaps().next().is_some() {
-            body += &gap_table(record, stream);
+            body += &gap_table(stream, faults);
         }
     }
     markup::section("gaps", "What the subscriber saw", &body)
@@ -111,7 +111,8 @@ fn overview(stream: &Stream) -> String {
     );
     if let Some(longest) = stream.gaps().map(|gap| gap.length()).max() {
         let total = length(stream.gaps().map(|gap| gap.length()).sum());
-        text += &format!(" The longest gap was {}, of {total} in all.", length(longest));
+        text +=
+            &format!(" The longest gap was {}, and together they lasted {total}.", length(longest));
     }
     let bad = stretches.iter().flat_map(|stretch| &stretch.bad);
     if let spans @ 1.. = bad.clone().count() {
@@ -127,14 +128,15 @@ fn overview(stream: &Stream) -> String {
     text
 }
 
-fn gap_table(record: &Record, stream: &Stream) -> String {
-    let (mut coming, mut in_force) = (record.faults.iter().peekable(), Vec::<&FaultRecord>::new());
+fn gap_table(stream: &Stream, faults: &[FaultRecord]) -> String {
+    let (mut coming, mut in_force) = (faults.iter().peekable(), Vec::<&FaultRecord>::new());
     let rows = stream.gaps().map(|gap| {
         let (from, until) = gap.span();
         in_force.extend(std::iter::from_fn(|| coming.next_if(|fault| fault.from <= until)));
         in_force.retain(|fault| fault.until >= from);
-        // The likeliest cause comes first: the newest fault of the node that fell silent.
-        in_force.sort_by_key(|f| (!f.nodes.contains(&gap.before.sender), f.from.abs_diff(from)));
+        // The likeliest cause comes first: the nearest fault of the node that fell silent.
+        let spares = |f: &FaultRecord| !f.nodes.is_empty() && !f.nodes.contains(&gap.before.sender);
+        in_force.sort_by_key(|f| (spares(f), f.from.abs_diff(from)));
         let faults = some_of(in_force.iter().map(|fault| fault_text(fault)), 5, "; ");
         [
             moment_link(from),

@@ -11,6 +11,7 @@ const WIDTH_PX: f64 = 780.0;
 const LETTER_PX: f64 = 6.0;
 /// For the whole chart. A lane with more than its share merges marks that lie close together.
 const MARKS_MAX: usize = 20_000;
+const SHARE_MIN: usize = 50;
 /// A shorter mark is drawn this long, about a pixel at the greatest zoom.
 const PERCENT_MIN: f64 = 0.001;
 
@@ -33,11 +34,22 @@ pub struct Lane {
 }
 
 pub struct Scale {
-    pub duration: Duration,
-    pub lanes: usize,
+    duration: Duration,
+/// How many marks one lane may have.
+share: usize,
 }
 
 impl Scale {
+pub fn new<'a>(duration: Duration, lanes: impl Iterator<Item = &'a Lane>) -> Scale {
+let counts = Vec::from_iter(lanes.map(|lane| lane.marks.len()));
+let total = |share: usize| counts.iter().map(|count| share.min(*count)).sum::<usize>();
+let mut share = MARKS_MAX;
+while share > SHARE_MIN && total(share) > MARKS_MAX {
+share = share * 3 / 4;
+}
+Scale { duration, share }
+}
+
     fn seconds(&self) -> f64 {
         self.duration.as_secs_f64().max(0.001)
     }
@@ -63,24 +75,23 @@ impl Scale {
         row("axis", "Time", 22, &groups.concat())
     }
 
-    pub fn draw(&self, class: &str, Lane { name, mut marks }: Lane) -> String {
-        let share = (MARKS_MAX / self.lanes.max(1)).max(50);
+    pub fn draw(&self, class: &str, Lane { name, marks }: &Lane) -> String {
+        let mut runs = Vec::from_iter(marks.iter().map(Run::of));
         let mut grain = self.duration / 100_000 + Duration::from_millis(1);
-        if marks.len() > share {
-            while merged(&marks, grain).len() > share && grain < self.duration {
-                grain *= 2;
-            }
-            marks = merged(&marks, grain).into_iter().map(|run| run.into_mark()).collect();
-        }
+        while runs.len() > self.share && grain < self.duration {
+(runs, grain) = (merged(marks, grain), grain * 2);
+}
         let bottom = marks.iter().map(|mark| mark.band.0 + mark.band.1).max().unwrap_or(0);
-        let shapes = String::from_iter(marks.iter().map(|mark| self.shape(mark)));
-        row(class, &name, bottom.max(19) + 3, &shapes)
+        let shapes = String::from_iter(runs.iter().map(|run| self.shape(run)));
+        row(class, name, bottom.max(19) + 3, &shapes)
     }
 
-    fn shape(
-        &self,
-        Mark { class, from, until, band: (y, height), label, detail }: &Mark,
-    ) -> String {
+    fn shape(&self, Run { first, until, count }: &Run) -> String {
+let Mark { class, from, band: (y, height), label, detail, .. } = first;
+let (faded, label, detail) = match count {
+1 => ("", label.clone(), detail.clone()),
+_ => (" merged", format!("{count}×"), format!("{count} marks, drawn as one. The first:\n{detail}")),
+};
         let lasting = until.saturating_sub(*from);
         let (x, width) = (self.percent(*from), self.percent(lasting).max(PERCENT_MIN));
         let when = match lasting.is_zero() {
@@ -88,13 +99,13 @@ impl Scale {
             false => format!("{} to {} ({})", moment(*from), moment(*until), length(lasting)),
         };
         let mut shape = format!(
-            r#"<rect class="{class}" x="{x:.3}%" y="{y}" width="{width:.3}%" height="{height}"><title>{when}&#10;{}</title></rect>"#,
-            escape(detail)
+            r#"<rect class="{class}{faded}" x="{x:.3}%" y="{y}" width="{width:.3}%" height="{height}"><title>{when}&#10;{}</title></rect>"#,
+            escape(&detail)
         );
         let needed = label.chars().count() as f64 * LETTER_PX + 6.0;
         let fits = ZOOMS.iter().find(|(zoom, _)| width / 100.0 * WIDTH_PX * zoom >= needed);
         if let Some((_, zoom)) = fits.filter(|_| !label.is_empty()) {
-            let (y, label) = (y + height / 2 + 4, escape(label));
+            let (y, label) = (y + height / 2 + 4, escape(&label));
             shape += &format!(
                 r#"<text class="on-{class} {zoom}" x="{x:.3}%" dx="4" y="{y}">{label}</text>"#
             );
@@ -118,17 +129,9 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn into_mark(self) -> Mark {
-        let Run { first, until, count } = self;
-        let (label, detail) = match count {
-            1 => (first.label.clone(), first.detail.clone()),
-            _ => {
-                let detail = format!("{count} marks, drawn as one. The first:\n{}", first.detail);
-                (format!("{count}×"), detail)
-            }
-        };
-        Mark { until, label, detail, ..*first }
-    }
+fn of(mark: &Mark) -> Run<'_> {
+Run { first: mark, until: mark.until, count: 1 }
+}
 }
 
 /// Joins marks of one class and band that begin within `grain` of the first of them.
@@ -141,7 +144,7 @@ fn merged(marks: &[Mark], grain: Duration) -> Vec<Run<'_>> {
             }
             _ => {
                 latest.insert((mark.class, mark.band), runs.len());
-                runs.push(Run { first: mark, until: mark.until, count: 1 });
+                runs.push(Run::of(mark));
             }
         }
     }

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::markup::{self, counted, escape, moment, some_of};
+use super::markup::{self, counted, escape, moment, some_of, violation_time};
 use super::picture::{Moment, Picture};
 use super::states::{Span, State, in_force, topology_at};
-use super::tables::violation_time;
 use crate::record::{Record, Topology};
 
 /// Numbers pieces of markup, so that the page holds each only once.
@@ -83,7 +82,9 @@ fn caption(record: &Record, moment: &Moment) -> String {
         escape(&some_of(nodes.map(|(_, node)| &node.name), 12, ", "))
     };
     let (topology, in_state) = (moment.topology, |state| names(&|at| moment.states[at] == state));
-    let one_way = topology.cut.iter().filter(|(from, to)| !moment.is_cut(*to, *from)).count();
+    let has_joined = |node: &usize| moment.states.get(*node).is_some_and(|s| *s != State::Absent);
+    let cut = topology.cut.iter().filter(|(from, to)| has_joined(from) && has_joined(to));
+    let one_way = cut.clone().filter(|(from, to)| !moment.is_cut(*to, *from)).count();
     let links = |count| if count == 0 { String::new() } else { counted(count, "link") };
     let facts = [
         ("Active", in_state(State::Active)),
@@ -91,7 +92,7 @@ fn caption(record: &Record, moment: &Moment) -> String {
         ("Voters", names(&|index| topology.voters.contains(&index))),
         ("Down", in_state(State::Down)),
         ("Frozen", in_state(State::Frozen)),
-        ("Cut both ways", links((topology.cut.len() - one_way) / 2)),
+        ("Cut both ways", links((cut.count() - one_way) / 2)),
         ("Cut one way", links(one_way)),
     ];
     let fact = |(name, value): (&str, String)| {

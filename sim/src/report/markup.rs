@@ -5,6 +5,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::record::Violation;
+
+/// A longer list of nodes is folded away.
+pub const NAMES_OPEN_MAX: usize = 8;
+
 /// Further rows are folded away, so that a browser need not lay them out.
 const ROWS_OPEN_MAX: usize = 40;
 
@@ -16,7 +21,15 @@ pub fn escape(text: &str) -> String {
 /// An enum variant's name in files, with spaces for its hyphens.
 pub fn words(variant: impl Serialize) -> String {
     let name = serde_json::to_value(variant).unwrap_or_default();
-    name.as_str().unwrap_or_default().replace('-', " ").replace("plc", "PLC")
+    name.as_str()
+        .unwrap_or_default()
+        .replace('-', " ")
+        .replace("plc", "PLC")
+        .replace("one way", "one-way")
+}
+
+pub fn violation_time(violation: &Violation) -> Duration {
+    Duration::try_from_secs_f64(violation.at_s).unwrap_or_default()
 }
 
 pub fn moment(at: Duration) -> String {

@@ -1,6 +1,8 @@
 //! The `--report` page: one HTML file that loads nothing, and reads without its script.
 
 mod chart;
+mod deployments;
+mod faults;
 mod gaps;
 mod lane;
 mod links;
@@ -8,7 +10,6 @@ mod markup;
 mod picture;
 mod states;
 mod summary;
-mod tables;
 
 use crate::record::Record;
 
@@ -16,14 +17,15 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 
 pub fn html(record: &Record) -> String {
     let (states, streams) = (states::of_nodes(record), gaps::distinct_streams(record));
+    let faults = faults::merged(record);
     let body = [
         summary::headline(record, &streams),
         summary::promises(record),
-        chart::section(record, &states, &streams),
+        chart::section(record, &states, &streams, &faults),
         links::section(record, &states),
-        gaps::section(record, &streams),
-        tables::deployments(record),
-        tables::faults(record),
+        gaps::section(&streams, &faults),
+        deployments::section(record),
+        faults::section(record, &faults),
         summary::repeat(record),
     ];
     format!(

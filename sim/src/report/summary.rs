@@ -1,13 +1,13 @@
 //! The verdicts, and what identifies the run.
 
-use humantime::format_duration;
-
 use super::gaps::Stream;
-use super::markup::{self, counted, escape, length, moment_link, some_of, table, words};
-use super::tables::violation_time;
+use super::markup::{
+    self, counted, escape, length, moment_link, some_of, table, violation_time, words,
+};
 use crate::record::{Promise, Record};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const SCENARIO_LINES_OPEN_MAX: usize = 40;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
@@ -32,7 +32,12 @@ fn verdict(record: &Record, promise: Promise) -> Verdict {
 
 pub fn headline(record: &Record, streams: &[Stream]) -> String {
     let count = |wanted| Promise::ALL.iter().filter(|p| verdict(record, **p) == wanted).count();
-    let (held, untested) = (count(Verdict::Held), count(Verdict::Untested));
+    let held = count(Verdict::Held);
+    let untested = match count(Verdict::Untested) {
+        0 => String::new(),
+        1 => ", and 1 was not put to the test".into(),
+        several => format!(", and {several} were not put to the test"),
+    };
     let (class, headline) = match count(Verdict::Broken) {
         0 if held == 0 => ("untested", "No verdict: nothing was put to the test".into()),
         0 => ("held", "✓ Passed: no promise was broken".into()),
@@ -40,7 +45,10 @@ pub fn headline(record: &Record, streams: &[Stream]) -> String {
     };
     let longest = streams.iter().flat_map(Stream::gaps).map(|gap| gap.length()).max();
     let mut gaps = longest.map_or("no gap".into(), |l| format!("a longest gap of {}", length(l)));
-    if streams.iter().any(|stream| stream.silent_from.is_some()) {
+    if let several @ 2.. = record.streams.len() {
+gaps += &format!(", over {several} streams");
+}
+if streams.iter().any(|stream| stream.silent_from.is_some()) {
         gaps += r##"; <a href="#gaps">a stream was silent at the end</a>"##;
     }
     let (scenario, promises) = (&record.scenario, Promise::ALL.len());
@@ -49,7 +57,7 @@ pub fn headline(record: &Record, streams: &[Stream]) -> String {
     let facts = [
         ("plantmesh", VERSION.into()),
         ("Seed", record.seed.to_string()),
-        ("Simulated time", format_duration(scenario.duration).to_string()),
+        ("Simulated time", format!("{} s", scenario.duration.as_secs_f64())),
         ("Timing", format!("{}, leases last {}", scenario.timing, length(scenario.timing.ttl()))),
         ("Nodes", format!("{}: {}", record.nodes.len(), escape(&names))),
         ("Plant revision", code(&record.revision)),
@@ -60,10 +68,8 @@ pub fn headline(record: &Record, streams: &[Stream]) -> String {
     format!(
         r#"<header><h1>plantmesh simulation report</h1>
 <div class="headline {class}"><strong>{headline}</strong>
-<p>{held} of {promises} promises held, and {untested} {} not put to the test. The run had {}, {} and {gaps}.</p></div>
+<p>{held} of {promises} promises held{untested}. The subscriber saw {} and {gaps}.</p></div>
 <dl>{facts}</dl></header>"#,
-        if untested == 1 { "was" } else { "were" },
-        counted(record.faults.len(), "injected event"),
         counted(record.takeovers(), "takeover"),
     )
 }
@@ -107,11 +113,16 @@ fn command(record: &Record) -> String {
 }
 
 pub fn repeat(record: &Record) -> String {
+    let text = crate::scenario::write(&record.scenario);
+    let mut scenario = format!("<pre class=\"scenario\">{}</pre>", escape(&text));
+    if let lines @ SCENARIO_LINES_OPEN_MAX.. = text.lines().count() {
+        scenario = markup::folded(&counted(lines, "line"), &scenario);
+    }
     let body = format!(
         "<p>The run used plantmesh's own code with a simulated network, disks, clocks and PLCs, \
          so it says nothing about the speed of real hardware. With the same build of version \
          {VERSION} and the same plant revision, this command gives the same trace hash:</p>\
-         <pre>{}</pre>",
+         <pre>{}</pre><h3>scenario.toml</h3>{scenario}",
         command(record),
     );
     markup::section("repeat", "Repeating this run", &body)
