@@ -208,11 +208,11 @@ fn an_hour_of_a_hundred_nodes_and_streams_keeps_every_gap_in_a_small_page() {
     assert!(page.contains("class=\"matrix\"") && !page.contains("drawn as one"));
     assert!(page.len() < 6_000_000, "{} bytes", page.len());
 
-for (id, stream) in (0..).zip(&mut record.streams[..20]) {
-stream.late = id;
-}
-let page = html(&record);
-assert_eq!(rows(&page, "gaps").len(), 20 * 1199);
-let lanes = between(&page, "<div class=\"lane ", "</div>").concat();
-assert!(lanes.contains("drawn as one") && lanes.matches("<rect").count() <= 20_000);
+    for (id, stream) in (0..).zip(&mut record.streams[..20]) {
+        stream.late = id;
+    }
+    let page = html(&record);
+    assert_eq!(rows(&page, "gaps").len(), 20 * 1199);
+    let lanes = between(&page, "<div class=\"lane ", "</div>").concat();
+    assert!(lanes.contains("drawn as one") && lanes.matches("<rect").count() <= 20_000);
 }

@@ -46,30 +46,27 @@ pub fn section(record: &Record) -> String {
 }
 
 fn progress(DeploymentRecord { at, report, applied }: &DeploymentRecord) -> String {
-    let (mut done, mut others) = (String::new(), String::new());
-    let mut count = 0;
-    for (name, progress) in &report.nodes {
-        let delay = applied.get(name).map(|time| length(time.saturating_sub(*at)));
-        let (sign, mut text) = match (progress, delay) {
-            (Progress::Failed, _) => ("✗", "refused it".into()),
-            (Progress::Applied, Some(delay)) => ("✓", format!("applied after {delay}")),
-            (Progress::Applied, None) => ("✓", "applied".into()),
-            (_, Some(delay)) => ("…", format!("ran it after {delay}, unconfirmed")),
-            (_, None) => ("…", "did not confirm".into()),
-        };
-        text.extend(report.reasons.get(name).map(|reason| format!(": {reason}")));
-        let is_done = *progress == Progress::Applied;
-        count += usize::from(is_done);
-        *(if is_done { &mut done } else { &mut others }) +=
-            &format!("<li>{sign} <b>{}</b> {}</li>", escape(name), escape(&text));
-    }
-    let list = |items: &str, count: usize, summary: &str| match count {
-        0 => String::new(),
-        1..=NAMES_OPEN_MAX => format!("<ul>{items}</ul>"),
-        _ => markup::folded(
-            &format!("{count} of {} nodes {summary}", report.nodes.len()),
-            &format!("<ul>{items}</ul>"),
-        ),
-    };
-    list(&done, count, "applied it") + &list(&others, report.nodes.len() - count, "did not")
+    let groups = [
+        (Progress::Failed, "✗", "refused it"),
+        (Progress::Applying, "…", "did not confirm"),
+        (Progress::Applied, "✓", "applied"),
+    ];
+    let lists = groups.map(|(progress, sign, verb)| {
+        let names = report.nodes.iter().filter(|(_, its)| **its == progress);
+        let items = Vec::from_iter(names.map(|(name, _)| {
+            let mut text = verb.to_owned();
+            let time = applied.get(name).filter(|_| progress == Progress::Applied);
+            text.extend(time.map(|time| format!(" after {}", length(time.saturating_sub(*at)))));
+            text.extend(report.reasons.get(name).map(|reason| format!(": {reason}")));
+            format!("<li>{sign} <b>{}</b> {}</li>", escape(name), escape(&text))
+        }));
+        let list = format!("<ul>{}</ul>", items.concat());
+        match items.len() {
+            0..=NAMES_OPEN_MAX => list,
+            count => {
+                markup::folded(&format!("{count} of {} nodes {verb}", report.nodes.len()), &list)
+            }
+        }
+    });
+    lists.concat()
 }

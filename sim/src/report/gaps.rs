@@ -109,7 +109,8 @@ fn overview(stream: &Stream) -> String {
         counted(stream.record.takeovers(), "takeover"),
         counted(stream.gaps().count(), "gap")
     );
-    if let Some(longest) = stream.gaps().map(|gap| gap.length()).max() {
+    let longest = stream.gaps().map(|gap| gap.length()).max();
+    if let Some(longest) = longest.filter(|_| stretches.len() > 2) {
         let total = length(stream.gaps().map(|gap| gap.length()).sum());
         text +=
             &format!(" The longest gap was {}, and together they lasted {total}.", length(longest));
@@ -124,6 +125,7 @@ fn overview(stream: &Stream) -> String {
     }
     if let Some(from) = stream.silent_from {
         text += &format!(" <strong>It was silent from {} to the end.</strong>", moment(from));
+        text += " Either a fault stopped it or a deployment removed it.";
     }
     text
 }

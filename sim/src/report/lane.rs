@@ -35,20 +35,20 @@ pub struct Lane {
 
 pub struct Scale {
     duration: Duration,
-/// How many marks one lane may have.
-share: usize,
+    /// How many marks one lane may have.
+    share: usize,
 }
 
 impl Scale {
-pub fn new<'a>(duration: Duration, lanes: impl Iterator<Item = &'a Lane>) -> Scale {
-let counts = Vec::from_iter(lanes.map(|lane| lane.marks.len()));
-let total = |share: usize| counts.iter().map(|count| share.min(*count)).sum::<usize>();
-let mut share = MARKS_MAX;
-while share > SHARE_MIN && total(share) > MARKS_MAX {
-share = share * 3 / 4;
-}
-Scale { duration, share }
-}
+    pub fn new<'a>(duration: Duration, lanes: impl Iterator<Item = &'a Lane>) -> Scale {
+        let counts = Vec::from_iter(lanes.map(|lane| lane.marks.len()));
+        let total = |share: usize| counts.iter().map(|count| share.min(*count)).sum::<usize>();
+        let mut share = MARKS_MAX;
+        while share > SHARE_MIN && total(share) > MARKS_MAX {
+            share = share * 3 / 4;
+        }
+        Scale { duration, share }
+    }
 
     fn seconds(&self) -> f64 {
         self.duration.as_secs_f64().max(0.001)
@@ -79,19 +79,23 @@ Scale { duration, share }
         let mut runs = Vec::from_iter(marks.iter().map(Run::of));
         let mut grain = self.duration / 100_000 + Duration::from_millis(1);
         while runs.len() > self.share && grain < self.duration {
-(runs, grain) = (merged(marks, grain), grain * 2);
-}
+            (runs, grain) = (merged(marks, grain), grain * 2);
+        }
         let bottom = marks.iter().map(|mark| mark.band.0 + mark.band.1).max().unwrap_or(0);
         let shapes = String::from_iter(runs.iter().map(|run| self.shape(run)));
         row(class, name, bottom.max(19) + 3, &shapes)
     }
 
     fn shape(&self, Run { first, until, count }: &Run) -> String {
-let Mark { class, from, band: (y, height), label, detail, .. } = first;
-let (faded, label, detail) = match count {
-1 => ("", label.clone(), detail.clone()),
-_ => (" merged", format!("{count}×"), format!("{count} marks, drawn as one. The first:\n{detail}")),
-};
+        let Mark { class, from, band: (y, height), label, detail, .. } = first;
+        let (faded, label, detail) = match count {
+            1 => ("", label.clone(), detail.clone()),
+            _ => (
+                " merged",
+                format!("{count}×"),
+                format!("{count} marks, drawn as one. The first:\n{detail}"),
+            ),
+        };
         let lasting = until.saturating_sub(*from);
         let (x, width) = (self.percent(*from), self.percent(lasting).max(PERCENT_MIN));
         let when = match lasting.is_zero() {
@@ -129,9 +133,9 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-fn of(mark: &Mark) -> Run<'_> {
-Run { first: mark, until: mark.until, count: 1 }
-}
+    fn of(mark: &Mark) -> Run<'_> {
+        Run { first: mark, until: mark.until, count: 1 }
+    }
 }
 
 /// Joins marks of one class and band that begin within `grain` of the first of them.

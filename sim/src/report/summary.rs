@@ -46,9 +46,9 @@ pub fn headline(record: &Record, streams: &[Stream]) -> String {
     let longest = streams.iter().flat_map(Stream::gaps).map(|gap| gap.length()).max();
     let mut gaps = longest.map_or("no gap".into(), |l| format!("a longest gap of {}", length(l)));
     if let several @ 2.. = record.streams.len() {
-gaps += &format!(", over {several} streams");
-}
-if streams.iter().any(|stream| stream.silent_from.is_some()) {
+        gaps += &format!(", over {several} streams");
+    }
+    if streams.iter().any(|stream| stream.silent_from.is_some()) {
         gaps += r##"; <a href="#gaps">a stream was silent at the end</a>"##;
     }
     let (scenario, promises) = (&record.scenario, Promise::ALL.len());
