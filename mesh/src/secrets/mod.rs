@@ -10,4 +10,4 @@ pub(crate) mod vault;
 
 pub(crate) use ring::Ring;
 pub use ring::{SealingKey, SealingPublicKey};
-pub use service::{KeyRingStatus, Secret, SecretError, SecretStatus, Secrets};
+pub use service::{KeyRingStatus, SECRET_BYTES_MAX, Secret, SecretError, SecretStatus, Secrets};

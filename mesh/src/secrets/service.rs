@@ -11,7 +11,7 @@ use crate::quorum::{Command, Quorum, Reply};
 use crate::{Peers, QuorumError, Roster};
 
 const NAME_BYTES_MAX: usize = 64;
-const VALUE_BYTES_MAX: usize = 8 << 10;
+pub const SECRET_BYTES_MAX: usize = 8 << 10;
 
 /// A secret in clear. It can be neither printed nor serialised.
 pub struct Secret(Vec<u8>);
@@ -45,7 +45,7 @@ pub enum SecretError {
         "a secret's name must have 1 to {NAME_BYTES_MAX} letters, digits, dots, hyphens and underscores"
     )]
     Name,
-    #[error("a secret must have 1 to {VALUE_BYTES_MAX} bytes")]
+    #[error("a secret must have 1 to {SECRET_BYTES_MAX} bytes")]
     Size,
     #[error("there is no secret named {0}; set it with `plantmesh secret set {0}`")]
     Absent(String),
@@ -102,7 +102,7 @@ impl Secrets {
 
     pub async fn set(&self, name: &str, value: &[u8]) -> Result<(), SecretError> {
         check_name(name)?;
-        if !(1..=VALUE_BYTES_MAX).contains(&value.len()) {
+        if !(1..=SECRET_BYTES_MAX).contains(&value.len()) {
             return Err(SecretError::Size);
         }
         self.update(|_, ring| {

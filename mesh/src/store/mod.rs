@@ -19,7 +19,7 @@ mod watch;
 pub use api::{Fence, Store};
 use bytes::Bytes;
 pub(crate) use eventual::Eventual;
-pub use quota::{Quota, QuotaExceeded};
+pub use quota::{Quota, QuotaExceeded, prefix_of};
 pub use routing::{Mode, STRONG_PREFIX};
 use serde::{Deserialize, Serialize};
 pub use switch::Conflict;

@@ -51,7 +51,7 @@ pub struct QuotaExceeded {
 }
 
 /// What a quota applies to: the key up to and with its first slash, or nothing.
-pub(super) fn prefix_of(key: &str) -> &str {
+pub fn prefix_of(key: &str) -> &str {
     key.find('/').map_or("", |slash| &key[..=slash])
 }
 

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{deploy, enrol, invite, run, status, validate};
+use crate::commands::{
+    consistency, deploy, enrol, invite, keys, kv, run, secret, status, validate,
+};
 use crate::{demo, subscribe};
 
 const FIRST_STEPS: &str = "\
@@ -50,6 +52,14 @@ pub enum Command {
     Validate(validate::Args),
     /// Roll a plant file out to all nodes, and wait for the outcome
     Deploy(deploy::Args),
+    /// Read and write the shared store
+    Kv(kv::Args),
+    /// Show or switch the store's mode, eventual or strong
+    Consistency(consistency::Args),
+    /// Keep passwords in the mesh, encrypted
+    Secret(secret::Args),
+    /// Show or rotate the key that encrypts the secrets
+    Keys(keys::Args),
     /// Print a PubSub stream, with its gaps and duplicates
     Subscribe(subscribe::Args),
     #[command(flatten)]
@@ -61,12 +71,11 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 23] = [
+const PLANNED: [&str; 19] = [
     "audit",
     "backup",
     "browse",
     "config",
-    "consistency",
     "decode",
     "deployments",
     "diff",
@@ -74,14 +83,11 @@ const PLANNED: [&str; 23] = [
     "drain",
     "export",
     "import",
-    "keys",
-    "kv",
     "recover",
     "remove",
     "restore",
     "resume",
     "rollback",
-    "secret",
     "token",
     "trust",
     "user",
@@ -149,8 +155,8 @@ mod tests {
 
     #[test]
     fn a_planned_command_is_told_from_a_typo() {
-        let cli = parse("plantmesh kv cas key --absent new --dir a").unwrap();
-        assert!(matches!(cli.command, Command::Planned(Planned { name }) if name == "kv"));
+        let cli = parse("plantmesh trust accept press --all --dir a").unwrap();
+        assert!(matches!(cli.command, Command::Planned(Planned { name }) if name == "trust"));
         let typo = parse("plantmesh stauts").err().unwrap();
         assert_eq!(typo.exit_code(), 2);
         assert!(typo.to_string().contains("'status'"));

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use plantmesh_core::diagnostic::parse_duration;
+
 /// Longer than any sensible wait, and far from overflowing a clock.
 const DAYS_MAX: u64 = 30;
 
 pub fn parse(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text)
-        .map_err(|error| format!("{error}; write a duration such as 250ms, 30s, 2m or 1h"))?;
+    let duration = parse_duration(text).ok_or("write a duration such as 250ms, 30s, 2m or 1h")?;
     let allowed = Duration::from_millis(1)..=Duration::from_hours(24 * DAYS_MAX);
     if !allowed.contains(&duration) {
         return Err(format!("the duration must be between 1ms and {DAYS_MAX}d"));
@@ -25,5 +26,6 @@ mod tests {
         assert!(parse("20").unwrap_err().contains("such as 250ms"));
         assert!(parse("0s").unwrap_err().contains("between"));
         assert!(parse("500000000000years").is_err());
+        assert!(parse("18446744073709551615s 1000ms").is_err());
     }
 }

@@ -20,7 +20,9 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::cli::{Cli, Command};
-use crate::commands::{deploy, enrol, invite, run, status, validate};
+use crate::commands::{
+    consistency, deploy, enrol, invite, keys, kv, run, secret, status, validate,
+};
 use crate::data_dir::DataDir;
 
 fn main() -> ExitCode {
@@ -43,6 +45,10 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Status(args) => status::run(args, dir, json),
         Command::Validate(args) => validate::run(args, json),
         Command::Deploy(args) => deploy::run(args, dir, json),
+        Command::Kv(args) => kv::run(args, dir, json),
+        Command::Consistency(args) => consistency::run(args, dir, json),
+        Command::Secret(args) => secret::run(args, dir, json),
+        Command::Keys(args) => keys::run(args, dir, json),
         Command::Subscribe(args) => subscribe::run(args, json),
         Command::Planned(planned) => Err(cli::not_available(
             &format!("plantmesh {}", planned.name),

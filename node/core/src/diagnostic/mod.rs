@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use collector::{Collector, DIAGNOSTICS_MAX, Place};
 pub use table::{Schema, Table, Value};
-pub use text::{is_hidden, is_typo_of, nearest, printable, quoted};
+pub use text::{is_hidden, is_typo_of, nearest, parse_duration, printable, quoted};
 
 /// What is wrong and what to do about it, before its place is known.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

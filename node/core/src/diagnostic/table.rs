@@ -120,8 +120,7 @@ impl<'a> Value<'a> {
     pub fn duration(self, errors: &mut Collector) -> Option<Duration> {
         const CURE: &str = r#"write a number and a unit in quotes, as in "250ms", "10s" or "2m""#;
         let text = self.expect(self.toml.as_str(), "a duration", CURE, errors)?;
-        // humantime panics on a sum of exactly 2^64 seconds, which takes more text than this.
-        let duration = (text.len() <= 20).then(|| humantime::parse_duration(text).ok()).flatten();
+        let duration = super::parse_duration(text);
         if duration.is_none() {
             let cause = format!("{} is not a duration", quoted(text));
             errors.report(self.place, Problem::new(cause, CURE));

@@ -1,5 +1,7 @@
 //! Showing a user's text safely, and guessing what was meant by it.
 
+use std::time::Duration;
+
 /// Longer text is cut in messages and in comparisons, which keeps both short.
 const SHOWN_CHARS_MAX: usize = 80;
 
@@ -24,6 +26,12 @@ pub fn printable(text: &str) -> String {
 pub fn quoted(text: &str) -> String {
     let shown = clipped(text);
     format!("`{}{}`", printable(shown), if shown.len() < text.len() { "…" } else { "" })
+}
+
+/// A duration such as `250ms` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    // humantime panics on a sum of exactly 2^64 seconds, which takes more text than this.
+    (text.len() <= 20).then(|| humantime::parse_duration(text).ok()).flatten()
 }
 
 /// The candidate that takes the fewest edits to reach, whatever the letter case.

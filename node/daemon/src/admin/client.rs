@@ -1,5 +1,7 @@
 //! The command line's side of the admin API.
 
+mod store;
+
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -12,23 +14,25 @@ use plantmesh_core::report::{DeploymentReport, Status};
 use serde::de::DeserializeOwned;
 use ureq::http::{Response, StatusCode, Uri, header};
 
-use super::{DEPLOYMENTS, ErrorReply, INVITATIONS, InvitationReply, STATUS};
+use super::{DEPLOYMENTS, ErrorReply, FateUnknown, INVITATIONS, InvitationReply, STATUS};
 use crate::cli::not_available;
 use crate::data_dir::DataDir;
 
 /// Longer than a node waits for its quorum, so that the node's own explanation arrives first.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Room for a list of the whole store, with every byte escaped.
+const REPLY_BYTES_MAX: u64 = 128 << 20;
 
 /// The flags of every command that talks to a running node.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Node options")]
 pub struct Target {
     /// The node's admin API, such as http://127.0.0.1:7480 [default: from the data directory]
-    #[arg(long, requires = "token")]
+    #[arg(long, global = true, requires = "token")]
     url: Option<Uri>,
 
     /// The content of that node's admin.token [default: from the data directory]
-    #[arg(long, env = "PLANTMESH_TOKEN", hide_env_values = true)]
+    #[arg(long, global = true, env = "PLANTMESH_TOKEN", hide_env_values = true)]
     token: Option<String>,
 }
 
@@ -133,16 +137,28 @@ impl Client {
         &self,
         reply: Result<Response<ureq::Body>, ureq::Error>,
     ) -> Result<T> {
-        let origin = &self.origin;
-        let mut reply = reply.map_err(|error| self.no_reply(error))?;
-        let not_understood = || {
+        self.parse(self.accepted(reply)?)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, reply: Response<ureq::Body>) -> Result<T> {
+        let body = reply.into_body().into_with_config().limit(REPLY_BYTES_MAX).read_to_vec();
+        serde_json::from_slice(&body.map_err(|error| self.no_reply(error))?).with_context(|| {
             format!(
-                "cannot understand the reply from {origin} (is it another program, or another \
-                 version of plantmesh?)"
+                "cannot understand the reply from {} (is it another program, or another version \
+                 of plantmesh?)",
+                self.origin
             )
-        };
+        })
+    }
+
+    fn accepted(
+        &self,
+        reply: Result<Response<ureq::Body>, ureq::Error>,
+    ) -> Result<Response<ureq::Body>> {
+        let origin = &self.origin;
+        let reply = reply.map_err(|error| self.no_reply(error))?;
         if reply.status().is_success() {
-            return reply.body_mut().read_json().with_context(not_understood);
+            return Ok(reply);
         }
         if reply.status() == StatusCode::UNAUTHORIZED {
             bail!(
@@ -151,8 +167,10 @@ impl Client {
                  and that no other node holds this port"
             );
         }
-        let refusal: ErrorReply = reply.body_mut().read_json().with_context(not_understood)?;
-        bail!(refusal.message)
+        match self.parse(reply)? {
+            ErrorReply { message, fate_unknown: true } => bail!(FateUnknown(message)),
+            ErrorReply { message, .. } => bail!(message),
+        }
     }
 
     fn no_reply(&self, error: ureq::Error) -> anyhow::Error {

@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod server;
+pub mod store;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,4 +22,12 @@ pub struct InvitationReply {
 #[derive(Serialize, Deserialize)]
 struct ErrorReply {
     message: String,
+    /// The request was a write, and may still take effect.
+    #[serde(default)]
+    fate_unknown: bool,
 }
+
+/// The error of a write that may have taken effect, or may yet.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct FateUnknown(String);

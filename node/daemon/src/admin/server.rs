@@ -1,5 +1,9 @@
 //! The node's side of the admin API.
 
+mod consistency;
+mod secrets;
+mod store;
+
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +32,8 @@ use crate::durations;
 /// The level from which OPC UA clients stay with a server.
 const READY_SERVICE_LEVEL_MIN: u8 = 200;
 const AUTHOR_BYTES_MAX: usize = 128;
+/// Kept for a write that may still take effect.
+const FATE_UNKNOWN: StatusCode = StatusCode::GATEWAY_TIMEOUT;
 
 #[derive(Clone)]
 struct Api {
@@ -37,6 +43,7 @@ struct Api {
 
 pub fn router(mesh: Mesh, node: Node, token: &str) -> Router {
     Router::new()
+        .merge(store::routes(mesh.clone()))
         .route(STATUS, get(status))
         .route(INVITATIONS, post(invite))
         .route(DEPLOYMENTS, post(deploy))
@@ -172,6 +179,7 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.status, Json(ErrorReply { message: self.message })).into_response()
+        let fate_unknown = self.status == FATE_UNKNOWN;
+        (self.status, Json(ErrorReply { message: self.message, fate_unknown })).into_response()
     }
 }

@@ -1,8 +1,12 @@
 //! The commands that set up, run and operate a node.
 
+pub mod consistency;
 pub mod deploy;
 pub mod enrol;
 pub mod invite;
+pub mod keys;
+pub mod kv;
 pub mod run;
+pub mod secret;
 pub mod status;
 pub mod validate;

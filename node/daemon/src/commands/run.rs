@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use axum::serve::ListenerExt;
 use plantmesh_core::Node;
 use plantmesh_mesh::system::{Quic, Threads};
 use plantmesh_mesh::{Mesh, NodeOptions};
@@ -55,6 +56,8 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
     let api = admin::server::router(mesh.clone(), node.clone(), &admin_token);
+    // Otherwise a small reply can wait 40 ms for the acknowledgement of the one before.
+    let admin_listener = admin_listener.tap_io(|connection| _ = connection.set_nodelay(true));
     tokio::spawn(axum::serve(admin_listener, api).into_future());
     info!(
         version = env!("CARGO_PKG_VERSION"),

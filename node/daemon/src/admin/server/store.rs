@@ -1,0 +1,204 @@
+//! The routes of the shared store, and what the routes of its modes and secrets share with them.
+
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get, post};
+use axum::{Json, Router};
+use plantmesh_core::diagnostic::quoted;
+use plantmesh_mesh::Mesh;
+use plantmesh_mesh::store::{Change, Quota, StoreError, Swap, VALUE_BYTES_MAX, prefix_of};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+
+use super::{Refusal, consistency, secrets};
+use crate::admin::store::{
+    CAS, Entry, Found, KV, QUOTAS, QuotaReport, QuotaRequest, SwapReply, SwapRequest, Value, WATCH,
+    Written,
+};
+
+const WATCHERS_MAX: usize = 64;
+/// Room for a swap of the largest values, with every byte escaped.
+const BODY_BYTES_MAX: usize = 16 * VALUE_BYTES_MAX;
+
+pub(super) type Shared = State<Arc<Mesh>>;
+pub(super) type Name = Result<Path<String>, PathRejection>;
+pub(super) type RawBody = Result<Bytes, BytesRejection>;
+
+pub(super) fn routes<S>(mesh: Mesh) -> Router<S> {
+    let watchers = Arc::new(Semaphore::new(WATCHERS_MAX));
+    Router::new()
+        .route(KV, get(list))
+        .route(&format!("{KV}/"), any(async || Refusal::from(StoreError::Key)))
+        .route(&format!("{KV}/{{*key}}"), get(read).put(put).delete(delete))
+        .route(CAS, post(swap))
+        .route(WATCH, get(move |mesh, query| watch(mesh, query, watchers)))
+        .route(QUOTAS, get(quotas).post(set_quota))
+        .merge(consistency::routes())
+        .merge(secrets::routes())
+        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+        .with_state(Arc::new(mesh))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PrefixQuery {
+    prefix: Option<String>,
+}
+
+type Prefix = Result<Query<PrefixQuery>, QueryRejection>;
+
+async fn read(State(mesh): Shared, key: Name) -> Result<Bytes, Refusal> {
+    let Path(key) = key.map_err(Refusal::bad_request)?;
+    mesh.store().get(&key).await?.ok_or_else(|| {
+        let message = format!("there is no key {}; `plantmesh kv list` shows all", quoted(&key));
+        Refusal::new(StatusCode::NOT_FOUND, message)
+    })
+}
+
+async fn put(State(mesh): Shared, key: Name, value: RawBody) -> Result<Json<Written>, Refusal> {
+    let Path(key) = key.map_err(Refusal::bad_request)?;
+    // A stored slice of the connection's buffer would keep the whole buffer alive.
+    let value = Bytes::copy_from_slice(&bytes(value)?);
+    mesh.store().put(&key, value).await.map_err(Refusal::of_write)?;
+    Ok(Json(Written { key }))
+}
+
+async fn delete(State(mesh): Shared, key: Name) -> Result<Json<Written>, Refusal> {
+    let Path(key) = key.map_err(Refusal::bad_request)?;
+    mesh.store().delete(&key).await.map_err(Refusal::of_write)?;
+    Ok(Json(Written { key }))
+}
+
+async fn list(State(mesh): Shared, query: Prefix) -> Result<Json<Vec<Entry>>, Refusal> {
+    let Query(PrefixQuery { prefix }) = query.map_err(Refusal::bad_request)?;
+    let listed = mesh.store().list(&prefix.unwrap_or_default()).await?.into_iter();
+    Ok(Json(listed.map(|(key, value)| Entry { key, value: Value::new(Some(&value)) }).collect()))
+}
+
+async fn swap(State(mesh): Shared, body: RawBody) -> Result<Response, Refusal> {
+    const FORM: &str = r#"{"key": TEXT, "expect": TEXT or null, "value": TEXT or null}"#;
+    let SwapRequest { key, expect, value } = json(body, FORM)?;
+    let expect = expect.into_bytes().map_err(Refusal::bad_request)?;
+    let value = value.into_bytes().map_err(Refusal::bad_request)?;
+    let swap = mesh.store().compare_and_swap(&key, expect, value).await;
+    let (status, found) = match swap.map_err(Refusal::of_write)? {
+        Swap::Won => (StatusCode::OK, None),
+        Swap::Lost { found } => (StatusCode::CONFLICT, Some(Found::new(found.as_deref()))),
+    };
+    Ok((status, Json(SwapReply { won: found.is_none(), found })).into_response())
+}
+
+async fn watch(
+    State(mesh): Shared,
+    query: Prefix,
+    watchers: Arc<Semaphore>,
+) -> Result<Response, Refusal> {
+    let Query(PrefixQuery { prefix }) = query.map_err(Refusal::bad_request)?;
+    let place = watchers.try_acquire_owned().map_err(|_| {
+        Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            format!("this node has its limit of {WATCHERS_MAX} watchers; end one, or use another"),
+        )
+    })?;
+    let watch = mesh.store().watch(&prefix.unwrap_or_default());
+    let lines = futures_util::stream::unfold((watch, place), async |(mut watch, place)| {
+        let Change { key, value } = watch.next().await;
+        let line = serde_json::to_string(&Entry { key, value: Value::new(value.as_deref()) });
+        Some((line.map(|line| line + "\n"), (watch, place)))
+    });
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}
+
+async fn quotas(State(mesh): Shared, query: Prefix) -> Result<Json<Vec<QuotaReport>>, Refusal> {
+    let Query(PrefixQuery { prefix }) = query.map_err(Refusal::bad_request)?;
+    freshen(&mesh).await;
+    Ok(Json(match prefix {
+        Some(prefix) => vec![quota_of(&mesh, prefix)?],
+        None => mesh.store().quotas().into_iter().map(quota_report).collect(),
+    }))
+}
+
+async fn set_quota(State(mesh): Shared, body: RawBody) -> Result<Json<Vec<QuotaReport>>, Refusal> {
+    const FORM: &str = r#"{"prefix": TEXT, "keys_max": NUMBER, "bytes_max": NUMBER}"#;
+    let QuotaRequest { prefix, keys_max, bytes_max } = json(body, FORM)?;
+    freshen(&mesh).await;
+    let old = quota_of(&mesh, prefix)?;
+    let (keys, bytes) = (keys_max.unwrap_or(old.keys_max), bytes_max.unwrap_or(old.bytes_max));
+    if keys > Quota::TOTAL.keys || bytes > Quota::TOTAL.bytes {
+        return Err(Refusal::bad_request(format!(
+            "the store as a whole holds at most {} keys and {}MiB; choose a quota within that",
+            Quota::TOTAL.keys,
+            Quota::TOTAL.bytes >> 20
+        )));
+    }
+    mesh.store().set_quota(&old.prefix, Quota { keys, bytes }).await.map_err(Refusal::of_write)?;
+    Ok(Json(vec![QuotaReport { keys_max: keys, bytes_max: bytes, ..old }]))
+}
+
+fn quota_of(mesh: &Mesh, prefix: String) -> Result<QuotaReport, StoreError> {
+    if prefix_of(&prefix) != prefix {
+        return Err(StoreError::QuotaPrefix);
+    }
+    let known = mesh.store().quotas().remove(&prefix);
+    Ok(quota_report((prefix, known.unwrap_or((Quota::default(), Quota::DEFAULT)))))
+}
+
+fn quota_report((prefix, (used, max)): (String, (Quota, Quota))) -> QuotaReport {
+    let Quota { keys, bytes } = used;
+    QuotaReport { prefix, keys, keys_max: max.keys, bytes, bytes_max: max.bytes }
+}
+
+/// Lets a report show what was just done through another node. Without a quorum, this node's own
+/// copy has to do.
+pub(super) async fn freshen(mesh: &Mesh) {
+    let _ = mesh.catch_up(mesh.timing().ttl() * 3).await;
+}
+
+pub(super) fn bytes(body: RawBody) -> Result<Bytes, Refusal> {
+    body.map_err(|rejection| match rejection.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
+            status,
+            format!("the body is too large; a value has at most {VALUE_BYTES_MAX} bytes"),
+        ),
+        _ => Refusal::bad_request(rejection),
+    })
+}
+
+pub(super) fn json<T: DeserializeOwned>(body: RawBody, form: &str) -> Result<T, Refusal> {
+    serde_json::from_slice(&bytes(body)?)
+        .map_err(|error| Refusal::bad_request(format!("the body must be {form}: {error}")))
+}
+
+impl Refusal {
+    /// Where doubt is natural, says that there is none.
+    pub(super) fn of_write(error: impl Into<Refusal>) -> Refusal {
+        match error.into() {
+            Refusal { status: StatusCode::SERVICE_UNAVAILABLE, message, .. } => {
+                Refusal::unavailable(format!("nothing was changed: {message}"))
+            }
+            refusal => refusal,
+        }
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Refusal {
+        let status = match error {
+            _ if error.is_fate_unknown() => super::FATE_UNKNOWN,
+            StoreError::Key | StoreError::QuotaPrefix | StoreError::NotStrong(_) => {
+                StatusCode::BAD_REQUEST
+            }
+            StoreError::ValueTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            StoreError::Reserved(_) => StatusCode::FORBIDDEN,
+            StoreError::Quota(_) | StoreError::TooManyQuotas => StatusCode::INSUFFICIENT_STORAGE,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Refusal::new(status, error)
+    }
+}
