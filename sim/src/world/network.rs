@@ -190,6 +190,10 @@ impl World {
             let by = self.machine(to).member();
             sender.when_running(move || caller.turned_away(&by, refusal));
         }
+        if verdict.is_err() {
+            let wires = &mut *self.network.lock();
+            wires.mishaps[from * wires.capacity + to].note(self.now());
+        }
         verdict.ok()
     }
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod files;
+mod life;
 #[cfg(feature = "planted-bugs")]
 mod planted;
 mod runs;

@@ -42,7 +42,6 @@ fn assert_found(bug: &str) {
 }
 
 #[test]
-#[ignore = "drawn scenarios are too seldom of the shape that shows it"]
 fn no_drift_margin_is_found() {
     assert_found("no-drift-margin");
 }
@@ -53,7 +52,6 @@ fn no_lease_check_at_send_is_found() {
 }
 
 #[test]
-#[ignore = "drawn scenarios are too seldom of the shape that shows it"]
 fn unreserved_numbers_are_found() {
     assert_found("unreserved-numbers");
 }
