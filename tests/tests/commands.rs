@@ -30,7 +30,7 @@ fn ask(node: &Node, method: &str, path: &str) -> (u16, Value) {
 fn what_is_not_built_is_refused_and_changes_nothing() {
     let node = Node::new("a", &Machine::loopback());
     for line in [
-        "kv put key value",
+        "trust list",
         "drain a",
         "status --watch",
         "init --opcua-insecure",
