@@ -75,7 +75,13 @@ impl Backup {
         [header, sealed.expect("the contents are far below the cipher's limit")].concat()
     }
 
-    pub fn decrypt(file: &[u8], passphrase: &[u8]) -> Result<Backup, BackupError> {
+    /// Replaces the timing that a mesh restored from it has.
+    pub fn set_timing(&mut self, timing: Timing) {
+        self.timing = timing;
+    }
+
+    /// Tells from a file's first bytes whether this version can read it, and returns the rest.
+    pub fn check_format(file: &[u8]) -> Result<&[u8], BackupError> {
         let (format, rest) = file
             .strip_prefix(MAGIC)
             .and_then(<[u8]>::split_first)
@@ -83,6 +89,11 @@ impl Backup {
         if *format != FORMAT {
             return Err(BackupError::NewerFormat(*format));
         }
+        Ok(rest)
+    }
+
+    pub fn decrypt(file: &[u8], passphrase: &[u8]) -> Result<Backup, BackupError> {
+        let rest = Backup::check_format(file)?;
         let open = || {
             let (salt, rest) = rest.split_first_chunk::<16>()?;
             let (nonce, sealed) = rest.split_first_chunk::<24>()?;

@@ -31,11 +31,9 @@ fn what_is_not_built_is_refused_and_changes_nothing() {
     let node = Node::new("a", &Machine::loopback());
     for line in [
         "trust list",
-        "drain a",
+        "config set admin-certificate a.pem",
         "status --watch",
         "init --opcua-insecure",
-        "join TOKEN --witness",
-        "join TOKEN --replace b",
         "init --admin 0.0.0.0:7480",
     ] {
         let arguments: Vec<_> = line.split(' ').collect();

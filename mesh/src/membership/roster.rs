@@ -61,11 +61,14 @@ pub struct ProfileError(String);
 
 impl Profile {
     pub fn validate(&self) -> Result<(), ProfileError> {
-        for name in [&self.name, &self.cell] {
-            let allowed = |c: char| c.is_alphanumeric() || "._-".contains(c);
-            if name.is_empty() || name.len() > NAME_BYTES_MAX || !name.chars().all(allowed) {
-                return Err(ProfileError(name.chars().take(2 * NAME_BYTES_MAX).collect()));
-            }
+        Profile::validate_name(&self.name).and(Profile::validate_name(&self.cell))
+    }
+
+    /// Whether `name` can name a node or a cell.
+    pub fn validate_name(name: &str) -> Result<(), ProfileError> {
+        let allowed = |c: char| c.is_alphanumeric() || "._-".contains(c);
+        if name.is_empty() || name.len() > NAME_BYTES_MAX || !name.chars().all(allowed) {
+            return Err(ProfileError(name.chars().take(2 * NAME_BYTES_MAX).collect()));
         }
         Ok(())
     }

@@ -57,7 +57,8 @@ impl Quic {
 
     /// Further addresses to try, by node name, for when the roster's are all out of date.
     pub fn set_hints(&self, hints: BTreeMap<String, Address>) {
-        *self.hints.lock() = hints;
+        *self.hints.lock() =
+            hints.into_iter().map(|(name, at)| (name.to_lowercase(), at)).collect();
     }
 
     fn node(&self) -> Option<Arc<dyn Endpoint>> {
@@ -82,7 +83,7 @@ impl Quic {
     }
 
     async fn dial(self: Arc<Self>, node: Arc<dyn Endpoint>, peer: Member) {
-        let hint = self.hints.lock().get(&peer.profile.name).cloned();
+        let hint = self.hints.lock().get(&peer.profile.name.to_lowercase()).cloned();
         let addresses = BTreeSet::from_iter(hint.into_iter().chain([peer.profile.address.clone()]));
         let attempts =
             addresses.iter().map(|address| Box::pin(self.dial_name(&*node, &peer, address)));

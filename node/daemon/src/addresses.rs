@@ -1,34 +1,61 @@
 //! Which address peers should use, and why an address cannot be listened on.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
+use std::{fmt, io};
 
 use anyhow::{Context, Result, anyhow, bail};
+use plantmesh_mesh::Address;
+use serde::{Deserialize, Serialize};
 
 use crate::data_dir::DataDir;
 
-/// The value of `--advertise`.
-#[derive(Clone, Copy, Debug)]
-pub struct Advertise {
-    ip: IpAddr,
-    port: Option<u16>,
+/// The value of `--advertise`: an IP address or a DNS name, with or without a port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Advertise {
+    Whole(Address),
+    /// Takes the port that the node listens on.
+    Host(String),
 }
 
 impl FromStr for Advertise {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let advertise = match (text.parse::<SocketAddr>(), text.parse()) {
-            (Ok(address), _) => Self { ip: address.ip(), port: Some(address.port()) },
-            (_, Ok(ip)) => Self { ip, port: None },
-            _ => return Err("write an IP address, such as 192.168.0.11 or 192.168.0.11:7400"),
+        let host = match text.parse() {
+            Ok(IpAddr::V6(ip)) => format!("[{ip}]"),
+            _ => text.to_owned(),
         };
-        if advertise.ip.is_unspecified() || advertise.ip.is_multicast() || advertise.port == Some(0)
-        {
-            return Err("peers cannot connect to that; give one of this PC's own addresses");
+        match (text.parse(), format!("{host}:1").parse::<Address>()) {
+            (Ok(address), _) => Ok(Self::Whole(address)),
+            (_, Ok(_)) => Ok(Self::Host(host)),
+            _ => Err("peers cannot connect to that; give one of this PC's own IP addresses or \
+                      DNS names, such as 192.168.0.11 or gateway-a.plant:7400"),
         }
-        Ok(advertise)
+    }
+}
+
+impl TryFrom<String> for Advertise {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Advertise> for String {
+    fn from(advertise: Advertise) -> Self {
+        advertise.to_string()
+    }
+}
+
+impl fmt::Display for Advertise {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Whole(address) => address.fmt(formatter),
+            Self::Host(host) => host.fmt(formatter),
+        }
     }
 }
 
@@ -38,17 +65,20 @@ pub fn parse(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 /// The address at which peers reach a node that listens on `listen`.
-pub fn advertised(listen: SocketAddr, advertise: Option<Advertise>) -> Result<SocketAddr> {
-    if let Some(Advertise { ip, port }) = advertise {
-        return Ok(SocketAddr::new(ip, port.unwrap_or(listen.port())));
-    }
-    if !listen.ip().is_unspecified() {
-        return Ok(listen);
-    }
-    let cards = if_addrs::get_if_addrs()
-        .context("cannot list this PC's network cards; give its address with --advertise IP")?;
-    let cards = cards.into_iter().map(|card| (card.ip(), card.name));
-    Ok(SocketAddr::new(sole_address(cards, listen)?, listen.port()))
+pub fn advertised(listen: SocketAddr, advertise: Option<&Advertise>) -> Result<Address> {
+    let text = match advertise {
+        Some(Advertise::Whole(address)) => return Ok(address.clone()),
+        Some(Advertise::Host(host)) => format!("{host}:{}", listen.port()),
+        None if listen.ip().is_unspecified() => {
+            let cards = if_addrs::get_if_addrs().context(
+                "cannot list this PC's network cards; give its address with --advertise IP",
+            )?;
+            let cards = cards.into_iter().map(|card| (card.ip(), card.name));
+            SocketAddr::new(sole_address(cards, listen)?, listen.port()).to_string()
+        }
+        None => listen.to_string(),
+    };
+    Ok(text.parse()?)
 }
 
 fn sole_address(
@@ -76,13 +106,19 @@ fn sole_address(
 }
 
 /// Says why the mesh's UDP socket could not be bound.
-pub fn mesh_failure(listen: SocketAddr, error: &io::Error) -> anyhow::Error {
-    anyhow!(bind_failure("UDP", listen, error, "set this node up with another --listen"))
+pub fn mesh_failure(listen: SocketAddr, dir: &DataDir, error: &io::Error) -> anyhow::Error {
+    let change = format!("choose another with `{}`", dir.command("config set listen IP:PORT"));
+    anyhow!(bind_failure("UDP", listen, error, &change))
+}
+
+/// The same, before there is a node whose settings could be changed.
+pub fn join_failure(listen: SocketAddr, error: &io::Error) -> anyhow::Error {
+    anyhow!(bind_failure("UDP", listen, error, "join with another --listen"))
 }
 
 /// Says why the admin API's TCP socket could not be bound.
 pub fn admin_failure(admin: SocketAddr, dir: &DataDir, error: &io::Error) -> anyhow::Error {
-    let change = format!("change `admin` in {}", dir.settings_path().display());
+    let change = format!("choose another with `{}`", dir.command("config set admin IP:PORT"));
     anyhow!(bind_failure("TCP", admin, error, &change))
 }
 
@@ -126,9 +162,13 @@ mod tests {
     #[test]
     fn the_advertised_port_defaults_to_the_listening_one() {
         let listen = "0.0.0.0:7401".parse().unwrap();
-        let with = |flag: &str| advertised(listen, flag.parse().ok()).unwrap().to_string();
+        let with = |flag: &str| advertised(listen, flag.parse().ok().as_ref()).unwrap().to_string();
         assert_eq!(with("192.0.2.7"), "192.0.2.7:7401");
         assert_eq!(with("192.0.2.7:9000"), "192.0.2.7:9000");
-        assert!("0.0.0.0".parse::<Advertise>().is_err());
+        assert_eq!(with("2001:db8::7"), "[2001:db8::7]:7401");
+        assert_eq!(with("Gateway-A.plant"), "gateway-a.plant:7401");
+        for useless in ["0.0.0.0", "192.0.2", "gateway:0", "udp://gateway", ""] {
+            assert!(useless.parse::<Advertise>().is_err(), "{useless}");
+        }
     }
 }

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    consistency, deploy, enrol, invite, keys, kv, run, secret, status, validate,
+    backup, config, consistency, deploy, duty, enrol, invite, keys, kv, recover, run, secret,
+    status, validate,
 };
 use crate::{demo, subscribe};
 
@@ -60,6 +61,21 @@ pub enum Command {
     Secret(secret::Args),
     /// Show or rotate the key that encrypts the secrets
     Keys(keys::Args),
+    /// Show or change what `init` and `join` set
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Take a node into maintenance: it hands its streams over, and takes none
+    Drain(duty::ForcibleArgs),
+    /// End a node's maintenance
+    Resume(duty::Args),
+    /// Retire a node for good
+    Remove(duty::ForcibleArgs),
+    /// Save the mesh's configuration, keys and secrets in an encrypted file
+    Backup(backup::Args),
+    /// Make a new mesh from a backup, with this PC as its first node
+    Restore(enrol::RestoreArgs),
+    /// Make this node the only member, when a majority of voters is gone for good
+    Recover(recover::Args),
     /// Print a PubSub stream, with its gaps and duplicates
     Subscribe(subscribe::Args),
     #[command(flatten)]
@@ -71,22 +87,15 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 19] = [
+const PLANNED: [&str; 12] = [
     "audit",
-    "backup",
     "browse",
-    "config",
     "decode",
     "deployments",
     "diff",
     "doctor",
-    "drain",
     "export",
     "import",
-    "recover",
-    "remove",
-    "restore",
-    "resume",
     "rollback",
     "token",
     "trust",

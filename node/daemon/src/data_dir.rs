@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,11 +12,14 @@ use plantmesh_mesh::host::Host;
 use plantmesh_mesh::system::FileDisk;
 use plantmesh_mesh::{Identity, Storage};
 
+use crate::private_file::{self, Existing};
 use crate::settings::Settings;
 
 const SETTINGS: &str = "node.toml";
 /// Marks an enrolment that has not ended. Renaming it to [`SETTINGS`] is the last step.
 const PENDING_SETTINGS: &str = "node.toml.pending";
+/// The settings that the node last started with, which hold for as long as it runs.
+const SETTINGS_IN_USE: &str = "in-use.toml";
 const KEY: &str = "node.key";
 const ADMIN_TOKEN: &str = "admin.token";
 const STATE: &str = "state.redb";
@@ -57,7 +60,7 @@ impl DataDir {
         &self.path
     }
 
-    pub fn settings_path(&self) -> PathBuf {
+    fn settings_path(&self) -> PathBuf {
         self.path.join(SETTINGS)
     }
 
@@ -79,11 +82,50 @@ impl DataDir {
         if let Ok(false) = path.try_exists() {
             bail!(
                 "the data directory {self} holds no node; make one with `plantmesh init` or `plantmesh join \
-                 TOKEN`, or name its data directory with --dir"
+                 TOKEN` (add `--replace NAME` if it was wiped), or name its data directory with --dir"
             );
         }
-        Settings::from_toml(&self.read(SETTINGS)?)
-            .with_context(|| format!("cannot use {}", path.display()))
+        self.read_settings(SETTINGS)
+    }
+
+    /// What a running node goes by, whatever has been changed since it started.
+    pub fn settings_in_use(&self) -> Result<Settings> {
+        if self.has(SETTINGS_IN_USE) {
+            self.read_settings(SETTINGS_IN_USE)
+        } else {
+            self.settings()
+        }
+    }
+
+    pub fn mark_in_use(&self, _: &Lock, settings: &Settings) -> Result<()> {
+        self.write_private(SETTINGS_IN_USE, &toml::to_string(settings)?)
+    }
+
+    /// Saves what `change` makes of the settings. Returns whether the node runs with others.
+    pub fn change_settings(
+        &self,
+        change: impl FnOnce(&mut Settings) -> Result<()>,
+    ) -> Result<bool> {
+        self.settings()?;
+        // Two changes at once take turns, so that neither is lost.
+        let _turn = File::open(&self.path)
+            .and_then(|directory| directory.lock().map(|()| directory))
+            .map_err(|error| self.failure("lock", "", error))?;
+        let before = self.settings()?;
+        let mut settings = before.clone();
+        change(&mut settings)?;
+        if settings != before {
+            self.write_private(SETTINGS, &settings.to_toml()?)?;
+        }
+        if let Some(lock) = self.try_lock()? {
+            self.mark_in_use(&lock, &settings)?;
+        }
+        Ok(self.settings_in_use()? != settings)
+    }
+
+    fn read_settings(&self, name: &str) -> Result<Settings> {
+        Settings::from_toml(&self.read(name)?)
+            .with_context(|| format!("cannot use {}", self.path.join(name).display()))
     }
 
     pub fn identity(&self) -> Result<Identity> {
@@ -108,8 +150,8 @@ impl DataDir {
         let path = self.path.join(STATE);
         if let Ok(false) = path.try_exists() {
             bail!(
-                "{} is missing, and a node that has lost its state cannot safely return; join \
-                 the mesh again from an empty data directory",
+                "{} is missing, and a node that has lost its state cannot safely return; empty \
+                 the data directory, and join with `plantmesh join TOKEN --replace NAME`",
                 path.display()
             );
         }
@@ -119,13 +161,20 @@ impl DataDir {
     }
 
     pub fn lock(&self) -> Result<Lock> {
-        let file = self.create_private(LOCK)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Lock { _file: file }),
-            Err(TryLockError::WouldBlock) => bail!(
+        self.try_lock()?.with_context(|| {
+            format!(
                 "the data directory {self} is in use: another plantmesh is already running on \
                  it; stop that one, or give each node a --dir of its own"
-            ),
+            )
+        })
+    }
+
+    /// `None` while the node runs.
+    pub fn try_lock(&self) -> Result<Option<Lock>> {
+        let file = self.create_private(LOCK)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Lock { _file: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(self.failure("lock", LOCK, error)),
         }
     }
@@ -150,6 +199,7 @@ impl DataDir {
             );
         }
         self.write_private(PENDING_SETTINGS, &settings.to_toml()?)?;
+        self.write_private(SETTINGS_IN_USE, &toml::to_string(settings)?)?;
         self.write_private(STATE, "")?;
         self.write_private(ADMIN_TOKEN, &(hex::encode(rand::random::<[u8; 32]>()) + "\n"))?;
         // The mesh may have admitted the key of an earlier attempt whose reply was lost.
@@ -182,16 +232,9 @@ impl DataDir {
         options.open(self.path.join(name)).map_err(|error| self.failure("open", name, error))
     }
 
-    /// After a power cut the file is whole or absent, and at no time can others read it.
     fn write_private(&self, name: &str, text: &str) -> Result<()> {
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-            file.write_all(text.as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(self.path.join(name))?;
-            self.sync()
-        };
-        write().map_err(|error| self.failure("write", name, error))
+        private_file::write(&self.path.join(name), text.as_bytes(), Existing::Replace)
+            .map_err(|error| self.failure("write", name, error))
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -209,6 +252,11 @@ impl DataDir {
 }
 
 impl Enrolling<'_> {
+    /// For settings that the mesh had the last word on.
+    pub fn revise(&self, settings: &Settings) -> Result<()> {
+        self.dir.write_private(PENDING_SETTINGS, &settings.to_toml()?)
+    }
+
     /// Makes the directory a node's. Its state must be saved by now.
     pub fn finish(self) -> Result<()> {
         let dir = self.dir;
@@ -274,6 +322,24 @@ mod tests {
         assert!(refusal(&dir, &settings).contains("already holds a node"));
         fs::remove_file(dir.settings_path()).unwrap();
         assert!(refusal(&dir, &settings).contains("put that file back"));
+    }
+
+    #[test]
+    fn a_running_node_keeps_its_settings_until_it_stops() {
+        let (_parent, dir, settings) = fresh();
+        dir.begin_enrolment(&settings).unwrap().finish().unwrap();
+        let move_admin = || {
+            dir.change_settings(|settings| {
+                settings.admin.set_port(7481);
+                Ok(())
+            })
+        };
+        let running = dir.lock().unwrap();
+        assert!(move_admin().unwrap());
+        assert_eq!(dir.settings_in_use().unwrap(), settings);
+        drop(running);
+        assert!(!move_admin().unwrap());
+        assert_eq!(dir.settings_in_use().unwrap().admin.port(), 7481);
     }
 
     #[test]

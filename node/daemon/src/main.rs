@@ -10,6 +10,8 @@ mod demo;
 mod demo_plc;
 mod durations;
 mod logging;
+mod passphrase;
+mod private_file;
 mod settings;
 mod subscribe;
 mod terminal;
@@ -21,7 +23,8 @@ use clap::Parser;
 
 use crate::cli::{Cli, Command};
 use crate::commands::{
-    consistency, deploy, enrol, invite, keys, kv, run, secret, status, validate,
+    backup, config, consistency, deploy, duty, enrol, invite, keys, kv, recover, run, secret,
+    status, validate,
 };
 use crate::data_dir::DataDir;
 
@@ -49,6 +52,13 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Consistency(args) => consistency::run(args, dir, json),
         Command::Secret(args) => secret::run(args, dir, json),
         Command::Keys(args) => keys::run(args, dir, json),
+        Command::Config(command) => config::run(command, &DataDir::locate(dir)?, json),
+        Command::Drain(args) => duty::drain(args, dir, json),
+        Command::Resume(args) => duty::resume(args, dir, json),
+        Command::Remove(args) => duty::remove(args, dir, json),
+        Command::Backup(args) => backup::run(args, dir, json),
+        Command::Restore(args) => block_on(enrol::restore(args, &DataDir::locate(dir)?, json)),
+        Command::Recover(args) => block_on(recover::run(args, dir, json)),
         Command::Subscribe(args) => subscribe::run(args, json),
         Command::Planned(planned) => Err(cli::not_available(
             &format!("plantmesh {}", planned.name),

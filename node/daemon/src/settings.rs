@@ -1,9 +1,13 @@
 //! node.toml: the settings that concern this PC alone.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail, ensure};
+use plantmesh_mesh::{Address, Profile};
 use serde::{Deserialize, Serialize};
+
+use crate::addresses::{self, Advertise};
 
 /// The layout of the data directory that this version reads and writes.
 pub const FORMAT: u32 = 1;
@@ -13,8 +17,15 @@ pub const FORMAT: u32 = 1;
 pub struct Settings {
     pub format: u32,
     pub listen: SocketAddr,
+    /// Without it, the advertised address follows `listen`.
+    pub advertise: Option<Advertise>,
     pub admin: SocketAddr,
     pub opcua: Option<SocketAddr>,
+    /// Without it, the node stays in the cell that the mesh has for it.
+    pub cell: Option<String>,
+    /// A further address to try for a node, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub peer: BTreeMap<String, Address>,
 }
 
 impl Settings {
@@ -39,9 +50,14 @@ impl Settings {
 
     pub fn to_toml(&self) -> Result<String> {
         Ok(format!(
-            "# This node's own addresses. `plantmesh run` reads them when it starts.\n{}",
+            "# `plantmesh config set` changes this file, and `plantmesh run` reads it at start.\n{}",
             toml::to_string(self)?
         ))
+    }
+
+    /// Where other nodes reach this one.
+    pub fn address(&self) -> Result<Address> {
+        addresses::advertised(self.listen, self.advertise.as_ref())
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -60,6 +76,9 @@ impl Settings {
             self.admin,
             self.admin.port()
         );
+        for name in self.cell.iter().chain(self.peer.keys()) {
+            Profile::validate_name(name)?;
+        }
         Ok(())
     }
 }

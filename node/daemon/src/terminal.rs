@@ -1,7 +1,7 @@
 //! Output for people: results on standard output, everything else on standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -35,6 +35,19 @@ pub fn warn(message: &str) {
 pub fn error(error: &anyhow::Error) {
     let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
     note(format_args!("{} {}", style("error:").for_stderr().red().bold(), lines.join("\n")));
+}
+
+/// Whether a person can be asked something.
+pub fn is_attended() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Anything but yes is no.
+pub fn confirm(question: &str) -> Result<bool> {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 /// Shows on a terminal that something slow is under way, until it is dropped.

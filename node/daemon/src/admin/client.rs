@@ -1,5 +1,6 @@
 //! The command line's side of the admin API.
 
+mod life;
 mod store;
 
 use std::io;
@@ -76,7 +77,7 @@ pub struct Client {
 
 impl Client {
     pub fn for_dir(dir: &DataDir, token: Option<String>) -> Result<Self> {
-        let origin = format!("http://{}", dir.settings()?.admin);
+        let origin = format!("http://{}", dir.settings_in_use()?.admin);
         let token = token.map_or_else(|| dir.admin_token(), Ok)?;
         Self::new(origin, &token, Some(dir.clone()))
     }

@@ -1,6 +1,7 @@
 //! The admin API: JSON over HTTP on a loopback address.
 
 pub mod client;
+pub mod life;
 pub mod server;
 pub mod store;
 

@@ -1,6 +1,7 @@
 //! The node's side of the admin API.
 
 mod consistency;
+mod life;
 mod secrets;
 mod store;
 
@@ -22,6 +23,7 @@ use plantmesh_core::report::{DeploymentReport, Status};
 use plantmesh_mesh::Mesh;
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
+use tokio::sync::Notify;
 
 use super::{
     DEADLINE_DEFAULT, DEPLOYMENTS, ErrorReply, INVITATIONS, InvitationReply, STATUS,
@@ -41,13 +43,15 @@ struct Api {
     node: Node,
 }
 
-pub fn router(mesh: Mesh, node: Node, token: &str) -> Router {
+/// `recovery` is notified when an operator has asked this process to recover.
+pub fn router(mesh: Mesh, node: Node, token: &str, recovery: Arc<Notify>) -> Router {
     Router::new()
         .merge(store::routes(mesh.clone()))
         .route(STATUS, get(status))
         .route(INVITATIONS, post(invite))
         .route(DEPLOYMENTS, post(deploy))
         .route(&format!("{DEPLOYMENTS}/{{id}}"), get(deployment))
+        .merge(life::routes(recovery))
         .method_not_allowed_fallback(async || {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another HTTP method")
         })

@@ -1,16 +1,19 @@
-//! `plantmesh init` and `plantmesh join`: the two ways in which a data directory becomes a node.
+//! `plantmesh init`, `join` and `restore`: the ways in which a data directory becomes a node.
 
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use plantmesh_core::diagnostic::printable;
 use plantmesh_core::plant::DEFAULT_CELL;
 use plantmesh_mesh::system::{self, Threads};
-use plantmesh_mesh::{Invitation, Profile, Timing};
+use plantmesh_mesh::{Backup, Invitation, Profile, Timing};
 
+use super::backup;
 use crate::addresses::{self, Advertise};
 use crate::cli::not_available;
 use crate::data_dir::DataDir;
+use crate::passphrase::Passphrase;
 use crate::settings::{self, Settings};
 use crate::terminal;
 
@@ -36,11 +39,29 @@ pub struct JoinArgs {
     #[arg(long, hide = true)]
     timing: Option<Timing>,
 
-    #[arg(long, hide = true)]
+    /// Only vote: read no PLC and publish nothing
+    #[arg(long)]
     witness: bool,
 
-    #[arg(long, hide = true, value_name = "NAME")]
+    /// Take the name, the cell and the place of this node, which must be off
+    #[arg(long, value_name = "NAME")]
     replace: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    /// What `plantmesh backup` wrote
+    file: PathBuf,
+
+    #[command(flatten)]
+    passphrase: Passphrase,
+
+    #[command(flatten)]
+    node: NodeArgs,
+
+    /// standard, fast or relaxed [default: as in the backup]
+    #[arg(long)]
+    timing: Option<Timing>,
 }
 
 #[derive(clap::Args)]
@@ -54,9 +75,9 @@ struct NodeArgs {
     #[arg(value_parser = addresses::parse)]
     listen: SocketAddr,
 
-    /// The address at which other nodes reach this one [default: that of --listen, or this PC's
-    /// only network address]
-    #[arg(long, value_name = "IP[:PORT]")]
+    /// The IP address or DNS name at which other nodes reach this one [default: that of --listen,
+    /// or this PC's only network address]
+    #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<Advertise>,
 
     /// The loopback TCP address of the admin API
@@ -79,7 +100,8 @@ struct NodeArgs {
 /// How a node comes by its mesh.
 enum Origin {
     Found(Timing),
-    Join(Invitation),
+    Restore(Box<Backup>),
+    Join { invitation: Invitation, is_replacement: bool },
 }
 
 pub async fn init(args: InitArgs, dir: &DataDir, json: bool) -> Result<()> {
@@ -88,59 +110,100 @@ pub async fn init(args: InitArgs, dir: &DataDir, json: bool) -> Result<()> {
     report("Made a new mesh", dir, &settings, &profile, json)
 }
 
-pub async fn join(args: JoinArgs, dir: &DataDir, json: bool) -> Result<()> {
-    if args.witness {
-        return Err(not_available("--witness", "join this PC as an ordinary node"));
+pub async fn restore(args: RestoreArgs, dir: &DataDir, json: bool) -> Result<()> {
+    let (settings, profile) = args.node.resolve()?;
+    let mut backup = backup::open(&args.file, args.passphrase)?;
+    if let Some(timing) = args.timing {
+        backup.set_timing(timing);
     }
-    if args.replace.is_some() {
-        return Err(not_available("--replace", "join this PC under a new --name"));
+    enrol(dir, &settings, profile.clone(), Origin::Restore(Box::new(backup))).await?;
+    terminal::note(
+        "Keep every node of the old mesh off, or both meshes publish. Join the other PCs from \
+         empty data directories.",
+    );
+    report("Made a new mesh from the backup", dir, &settings, &profile, json)
+}
+
+pub async fn join(mut args: JoinArgs, dir: &DataDir, json: bool) -> Result<()> {
+    if let Some(replaced) = &args.replace {
+        let name = args.node.name.get_or_insert_with(|| replaced.clone());
+        ensure!(
+            name == replaced,
+            "a node that replaces {replaced} takes its name; leave out --name {name}"
+        );
     }
     let (settings, profile) = args.node.resolve()?;
-    let invitation = args.token.trim().parse()?;
+    let asked = Profile { is_witness: args.witness, ..profile };
+    let origin = Origin::Join {
+        invitation: args.token.trim().parse()?,
+        is_replacement: args.replace.is_some(),
+    };
     let spinner = terminal::spinner("Joining the mesh");
-    let timing = enrol(dir, &settings, profile.clone(), Origin::Join(invitation)).await?;
+    let admission = enrol(dir, &settings, asked.clone(), origin).await?;
     drop(spinner);
+    let (given, timing) = admission.context("the mesh's answer does not list this node")?;
     if let Some(wanted) = args.timing.filter(|wanted| *wanted != timing) {
         terminal::warn(&format!(
-            "this node runs with {timing} timing, not {wanted}: the whole mesh keeps the timing \
-             that was chosen at `plantmesh init`"
+            "this node runs with {timing} timing, not {wanted}: the whole mesh has one timing, \
+             which `plantmesh config set timing` changes"
         ));
     }
-    report("Joined the mesh", dir, &settings, &profile, json)
+    if asked.is_witness && !given.is_witness || ![DEFAULT_CELL, &given.cell].contains(&&*asked.cell)
+    {
+        terminal::warn(
+            "--witness and --cell have no effect: a replacement is what the old node was",
+        );
+    }
+    let done = match (args.replace, given.is_witness) {
+        (Some(_), true) => "Took the old witness's place",
+        (Some(_), false) => "Took the old node's place",
+        (None, true) => "Joined the mesh as a witness",
+        (None, false) => "Joined the mesh",
+    };
+    report(done, dir, &settings, &given, json)
 }
 
 /// Makes `dir` a node. After a failure it can be called again with the same directory.
+///
+/// A node that joins gets back the profile and the timing that the mesh has given it.
 async fn enrol(
     dir: &DataDir,
     settings: &Settings,
     profile: Profile,
     origin: Origin,
-) -> Result<Timing> {
+) -> Result<Option<(Profile, Timing)>> {
     let enrolling = dir.begin_enrolment(settings)?;
     let threads = Threads::start().context("cannot start the node's threads")?;
     let host = threads.host();
     // Opened first, so that a bad disk does not cost the invitation.
     let storage = dir.storage(&host).await?;
     let identity = &enrolling.identity;
-    let timing = match origin {
+    let mut admission = None;
+    match origin {
         Origin::Found(timing) => {
             plantmesh_mesh::found(&host, &storage, identity.member(profile), timing).await?;
-            timing
         }
-        Origin::Join(invitation) => {
+        Origin::Restore(backup) => {
+            plantmesh_mesh::restore(&host, &storage, identity.member(profile), *backup).await?;
+        }
+        Origin::Join { invitation, is_replacement } => {
             // The mesh keeps a member's address, so one that cannot work must not get that far.
             UdpSocket::bind(settings.listen)
-                .map_err(|error| addresses::mesh_failure(settings.listen, &error))?;
-            let enrolment = system::join(identity, &invitation, profile, false).await?;
+                .map_err(|error| addresses::join_failure(settings.listen, &error))?;
+            let enrolment = system::join(identity, &invitation, profile, is_replacement).await?;
             enrolment
                 .save(&storage)
                 .await
                 .with_context(|| format!("cannot save the node in {dir}"))?;
-            enrolment.roster.timing()
+            if let Some(me) = enrolment.roster.get(enrolment.me) {
+                let cell = Some(me.profile.cell.clone());
+                enrolling.revise(&Settings { cell, ..settings.clone() })?;
+                admission = Some((me.profile.clone(), enrolment.roster.timing()));
+            }
         }
-    };
+    }
     enrolling.finish()?;
-    Ok(timing)
+    Ok(admission)
 }
 
 impl NodeArgs {
@@ -148,17 +211,24 @@ impl NodeArgs {
         if self.opcua_insecure {
             return Err(not_available("--opcua-insecure", "it serves no OPC UA, so leave it out"));
         }
-        let Self { listen, admin, opcua, cell, .. } = self;
-        let settings = Settings { format: settings::FORMAT, listen, admin, opcua };
+        let Self { listen, advertise, admin, opcua, cell, .. } = self;
+        let settings = Settings {
+            format: settings::FORMAT,
+            listen,
+            advertise,
+            admin,
+            opcua,
+            cell: Some(cell.clone()),
+            peer: Default::default(),
+        };
         settings.validate()?;
-        let address = addresses::advertised(listen, self.advertise)?;
         let context = match self.name {
             Some(_) => "cannot set up this node",
             None => "cannot set up this node, which without --name is named after the host",
         };
         let profile = Profile {
             name: self.name.unwrap_or_else(host_name),
-            address: address.to_string().parse()?,
+            address: settings.address()?,
             cell,
             is_witness: false,
         };
@@ -181,11 +251,12 @@ fn report(
     json: bool,
 ) -> Result<()> {
     warn_of_obstacles(dir, settings);
-    let Profile { name, address, cell, .. } = profile;
+    let Profile { name, address, cell, is_witness } = profile;
     if json {
         return terminal::print_json(&serde_json::json!({
             "node": name,
             "cell": cell,
+            "witness": is_witness,
             "address": address,
             "admin": settings.admin,
             "dir": dir.to_string(),
@@ -201,7 +272,7 @@ fn report(
 /// Only warnings, since the port may be free and the network card up by the time the node runs.
 fn warn_of_obstacles(dir: &DataDir, settings: &Settings) {
     if let Err(error) = UdpSocket::bind(settings.listen) {
-        terminal::warn(&addresses::mesh_failure(settings.listen, &error).to_string());
+        terminal::warn(&addresses::mesh_failure(settings.listen, dir, &error).to_string());
     }
     if let Err(error) = TcpListener::bind(settings.admin) {
         terminal::warn(&addresses::admin_failure(settings.admin, dir, &error).to_string());

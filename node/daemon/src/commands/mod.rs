@@ -1,11 +1,15 @@
 //! The commands that set up, run and operate a node.
 
+pub mod backup;
+pub mod config;
 pub mod consistency;
 pub mod deploy;
+pub mod duty;
 pub mod enrol;
 pub mod invite;
 pub mod keys;
 pub mod kv;
+pub mod recover;
 pub mod run;
 pub mod secret;
 pub mod status;

@@ -1,7 +1,10 @@
 //! `plantmesh run`: one node, from start to handover.
 
-use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{env, io, process};
 
 use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
@@ -10,11 +13,19 @@ use plantmesh_mesh::system::{Quic, Threads};
 use plantmesh_mesh::{Mesh, NodeOptions};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::{error, info};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info, warn};
 
+use super::recover;
 use crate::adapters::SystemPorts;
 use crate::data_dir::DataDir;
-use crate::{addresses, admin, logging};
+use crate::{addresses, admin, logging, terminal};
+
+/// Tells a process that it has replaced itself in order to recover. It holds that process's id.
+const RECOVERING: &str = "PLANTMESH_RECOVERING";
+/// How long replies that are under way may hold up the end of the process.
+const LAST_REPLIES: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,33 +43,55 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     if args.exit_with_stdin {
         std::thread::spawn(|| {
             wait_for_stdin_to_close();
-            std::process::exit(0)
+            process::exit(0)
         });
     }
     let mut stop = StopSignals::listen()?;
     let settings = dir.settings()?;
-    let _lock = dir.lock()?;
+    let lock = dir.lock()?;
+    dir.mark_in_use(&lock, &settings)?;
     let identity = dir.identity()?;
     let admin_token = dir.admin_token()?;
     let log = logging::start(if json { logging::Format::Json } else { args.log_format })?;
 
+    // Found now, since an upgrade may replace the file while the node runs.
+    let program = env::current_exe().context("cannot find this program's file")?;
+    if env::var(RECOVERING) == Ok(process::id().to_string()) {
+        match recover::rebuild_quorum(dir, &lock).await {
+            Ok(removed) => warn!(?removed, "recovered: this node is the mesh's only member"),
+            Err(error) => error!("cannot recover: {error:#}"),
+        }
+        log.finish().await;
+        start_again(&program, false);
+    }
+
     // Both ports are taken before anything starts, so that a refused start leaves no trace.
     let threads = Threads::start().context("cannot start the node's threads")?;
     let quic = Quic::bind(&threads, &identity, settings.listen)
-        .map_err(|error| addresses::mesh_failure(settings.listen, &error))?;
+        .map_err(|error| addresses::mesh_failure(settings.listen, dir, &error))?;
+    quic.set_hints(settings.peer.clone());
     let admin_listener = TcpListener::bind(settings.admin)
         .await
         .map_err(|error| addresses::admin_failure(settings.admin, dir, &error))?;
 
     let storage = dir.storage(&threads.host()).await?;
-    let options = NodeOptions { sealing: identity.sealing_key(), address: None, cell: None };
+    let address = settings.address().inspect_err(|error| {
+        warn!(
+            "keeping the address that the mesh knows (`plantmesh config set` changes it): {error:#}"
+        );
+    });
+    let options =
+        NodeOptions { sealing: identity.sealing_key(), address: address.ok(), cell: settings.cell };
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
     let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
-    let api = admin::server::router(mesh.clone(), node.clone(), &admin_token);
+    let (recovery, ending) = (Arc::new(Notify::new()), CancellationToken::new());
+    let api = admin::server::router(mesh.clone(), node.clone(), &admin_token, recovery.clone());
     // Otherwise a small reply can wait 40 ms for the acknowledgement of the one before.
     let admin_listener = admin_listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    tokio::spawn(axum::serve(admin_listener, api).into_future());
+    let server = axum::serve(admin_listener, api);
+    let server = server.with_graceful_shutdown(ending.clone().cancelled_owned());
+    let server = tokio::spawn(server.into_future());
     info!(
         version = env!("CARGO_PKG_VERSION"),
         listen = %settings.listen,
@@ -72,16 +105,37 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
             info!(signal, "handing over, then stopping");
             node.hand_over().await;
             info!("the node has stopped");
-            0
+            Some(0)
         }
         fault = mesh.failed() => {
-            error!("the node stops after a fault: {fault}");
-            1
+            error!("the node stops: {fault}");
+            Some(1)
+        }
+        () = recovery.notified() => {
+            warn!("stopping the mesh in order to recover");
+            None
         }
     };
+    ending.cancel();
+    let _ = tokio::time::timeout(LAST_REPLIES, server).await;
     log.finish().await;
     // Returning would release the lock while other threads can still write to the directory.
-    std::process::exit(exit_status)
+    match exit_status {
+        Some(status) => process::exit(status),
+        None => start_again(&program, true),
+    }
+}
+
+/// Ends every thread and closes every file, and keeps the process id for the service manager.
+fn start_again(program: &Path, should_recover: bool) -> ! {
+    let mut command = process::Command::new(program);
+    command.args(env::args_os().skip(1)).env_remove(RECOVERING);
+    if should_recover {
+        command.env(RECOVERING, process::id().to_string());
+    }
+    let context = format!("cannot start {} again; start the node by hand", program.display());
+    terminal::error(&anyhow::Error::new(command.exec()).context(context));
+    process::exit(1)
 }
 
 /// A pipe closes when its writer ends, even by `kill -9`.

@@ -59,6 +59,7 @@ fn summary(status: &Status) -> String {
         ("Node", printable(&status.node)),
         ("Quorum", format!("{health}; voters: {}", printable(&quorum.voters.join(", ")))),
         ("Revision", revision),
+        ("Dropped", format!("{} malformed messages from peers", status.dropped_messages)),
     ];
     lines.map(|(label, value)| format!("{:<10}{value}", style(label).bold())).join("\n")
 }
@@ -74,7 +75,7 @@ fn nodes(status: &Status) -> String {
         [
             printable(&node.name),
             state.to_string(),
-            printable(&node.cell),
+            if node.witness { "(witness)".to_owned() } else { printable(&node.cell) },
             printable(&node.address),
             node.service_level.to_string(),
             short_revision(node.revision.as_deref().unwrap_or(NOTHING)),
@@ -142,6 +143,7 @@ mod tests {
         let node = |name: &str, state: &str, source_state: &str| {
             json!({
                 "name": name, "cell": "default", "address": "192.0.2.1:7400", "state": state,
+                "witness": name == "b",
                 "service_level": 100, "revision": "ab".repeat(32), "version": "0.1.0",
                 "sources": [{
                     "name": "press", "state": source_state, "detail": "BadTimeout\u{1b}[2J",
@@ -153,7 +155,7 @@ mod tests {
             "node": "a", "consistency": "eventual", "revision": "ab".repeat(32),
             "quorum": {"available": false, "leader": "b", "voters": ["a", "b", "c"]},
             "nodes": [node("a", "alive", "down"), node("b", "dead", "connected")],
-            "leases": [],
+            "leases": [], "dropped_messages": 3,
             "streams": [{"publisher": "live", "group": "fast", "lease": "", "reason": "no quorum"}],
             "warnings": ["Start b or c."],
         }));
@@ -161,10 +163,11 @@ mod tests {
 Node      a
 Quorum    not available; voters: a, b, c
 Revision  abababababab
+Dropped   3 malformed messages from peers
 
-NODE  STATE  CELL     ADDRESS         SERVICE LEVEL  REVISION      VERSION
-a     alive  default  192.0.2.1:7400  100            abababababab  0.1.0
-b     dead   default  192.0.2.1:7400  100            abababababab  0.1.0
+NODE  STATE  CELL       ADDRESS         SERVICE LEVEL  REVISION      VERSION
+a     alive  default    192.0.2.1:7400  100            abababababab  0.1.0
+b     dead   (witness)  192.0.2.1:7400  100            abababababab  0.1.0
 
 SOURCE  NODE  STATE  TAGS ACCEPTED  SAMPLING
 press   a     down   0 of 2         10ms      BadTimeout\u{fffd}[2J

@@ -1,0 +1,87 @@
+//! `plantmesh recover`: a new quorum from one survivor.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use plantmesh_core::diagnostic::printable;
+use plantmesh_mesh::system::Threads;
+
+use crate::admin::client::{Client, Target};
+use crate::admin::life::RecoveryReply;
+use crate::data_dir::{DataDir, Lock};
+use crate::terminal;
+
+const RESTART_PATIENCE: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+const QUESTION: &str = "\
+This makes this node the mesh's only member, and removes all others for good. Strong writes that
+never reached it are lost. If other nodes still run, two nodes may publish one stream.
+Are all other nodes switched off?";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask whether the other nodes are off
+    #[arg(long)]
+    yes: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+pub async fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
+    let mut stopped = None;
+    if !args.target.has_url() {
+        let dir = DataDir::locate(dir.clone())?;
+        dir.settings()?;
+        stopped = dir.try_lock()?.map(|lock| (dir, lock));
+    }
+    if !args.yes && terminal::is_attended() {
+        ensure!(terminal::confirm(QUESTION)?, "nothing was changed");
+    }
+    let spinner = terminal::spinner("Recovering");
+    let reply = match &stopped {
+        Some((dir, lock)) => RecoveryReply { removed: rebuild_quorum(dir, lock).await? },
+        None => recover_running(&args.target.client(dir)?)?,
+    };
+    drop(spinner);
+    if json {
+        let result = serde_json::json!({"removed": reply.removed, "running": stopped.is_none()});
+        return terminal::print_json(&result);
+    }
+    let removed = match reply.removed.as_slice() {
+        [] => "It had no others to remove.".to_owned(),
+        names => format!(
+            "Removed: {}.\nTo bring a PC back, empty its data directory, and run `plantmesh join \
+             TOKEN` there with a token from `plantmesh invite`.",
+            printable(&names.join(", "))
+        ),
+    };
+    terminal::print(format_args!("Recovered: this node is the mesh's only member. {removed}"))?;
+    stopped.map_or(Ok(()), |(dir, _)| {
+        terminal::print(format_args!("Start this node with: {}", printable(&dir.command("run"))))
+    })
+}
+
+/// Returns the names of the removed nodes. The state stays open until the process ends.
+pub async fn rebuild_quorum(dir: &DataDir, _: &Lock) -> Result<Vec<String>> {
+    let threads = Threads::start().context("cannot start the node's threads")?;
+    let host = threads.host();
+    let storage = dir.storage(&host).await?;
+    let mut removed = plantmesh_mesh::recover(&host, &storage).await?;
+    removed.sort();
+    Ok(removed)
+}
+
+fn recover_running(client: &Client) -> Result<RecoveryReply> {
+    let (reply, asked) = (client.recover()?, Instant::now());
+    while !client.status().is_ok_and(|status| status.quorum.available && status.nodes.len() == 1) {
+        ensure!(
+            asked.elapsed() < RESTART_PATIENCE,
+            "the node has not come back with a quorum of its own; its log says why"
+        );
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    Ok(reply)
+}
