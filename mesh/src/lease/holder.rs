@@ -1,6 +1,7 @@
 //! A node's own epoch: gathering support, noticing a lapse, and renewing.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::time::Duration;
 
 use super::{Epoch, EpochId, LeaseCommand, LeaseTable, drift, majority_of};
@@ -134,6 +135,24 @@ impl Holder {
             until = until.min(self.candidate.as_ref()?.until?);
         }
         (now < until).then_some(Authority { epoch: current.epoch.id, until })
+    }
+
+    /// For the model check, which merges holders that differ only in the hour or in voters' names:
+    /// everything but the [`promises`](Holder::promises), with times counted from `now`.
+    pub fn outline(&self, now: Mono) -> impl Hash {
+        let Holder { last_id, ttl, current, candidate, candidate_proposed } = self;
+        let supports = [current, candidate].map(|support| {
+            let Support { epoch, promised: _, until } = support.as_ref()?;
+            Some((epoch, until.map(|until| until - now)))
+        });
+        (last_id, ttl, supports, candidate_proposed)
+    }
+
+    /// Which voter has answered for which epoch, and when that heartbeat was sent.
+    pub fn promises(&self) -> impl Iterator<Item = (NodeId, EpochId, Mono)> {
+        self.current.iter().chain(&self.candidate).flat_map(|support| {
+            support.promised.iter().map(|(voter, sent)| (*voter, support.epoch.id, *sent))
+        })
     }
 
     fn renewal_is_pending(&self) -> bool {

@@ -40,6 +40,11 @@ impl Probe {
         self.lapsed
     }
 
+    /// Which voter is known to have had no live promise, at the time of which query.
+    pub fn evidence(&self) -> impl Iterator<Item = (NodeId, Mono)> {
+        self.rounds.iter().flat_map(|(asked, voters)| voters.iter().map(|voter| (*voter, *asked)))
+    }
+
     /// The earliest time at which a query could find a lapse.
     pub fn due(&self) -> Mono {
         let mut times: Vec<Mono> = self.worth_asking.values().copied().collect();
