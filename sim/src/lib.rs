@@ -4,6 +4,7 @@
 pub mod checks;
 mod determinism;
 mod draw;
+pub mod model_check;
 mod observer;
 mod plant;
 pub mod record;

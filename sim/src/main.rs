@@ -23,6 +23,8 @@ enum Command {
     Sweep(cli::sweep::Args),
     /// Print the scenario that a seed draws
     Draw(cli::draw::Args),
+    /// Check the lease protocol in every order of events, within bounds
+    Model(cli::model::Args),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
         Command::Run(args) => cli::run::run(&args),
         Command::Sweep(args) => cli::sweep::run(&args),
         Command::Draw(args) => cli::draw::run(&args),
+        Command::Model(args) => cli::model::run(&args),
     };
     result.unwrap_or_else(|error| {
         cli::screen::note(format_args!("error: {}", printable(&format!("{error:#}"))));

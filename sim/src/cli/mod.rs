@@ -3,6 +3,7 @@
 mod child;
 pub mod draw;
 mod files;
+pub mod model;
 mod options;
 pub mod run;
 pub mod screen;

@@ -22,17 +22,30 @@ pub struct Subject {
     /// Run this plant file in place of the built-in plant
     #[arg(long, value_name = "FILE")]
     pub plant: Option<PathBuf>,
+    #[command(flatten)]
+    bug: PlantBug,
+}
+
+/// Offers nothing without the `planted-bugs` feature.
+#[derive(clap::Args)]
+pub struct PlantBug {
     /// Remove one safeguard, to show that the checks notice
     #[cfg(feature = "planted-bugs")]
     #[arg(long, value_name = "NAME", value_parser = planted::names())]
     plant_bug: Option<String>,
 }
 
+impl PlantBug {
+    pub fn plant(&self) {
+        #[cfg(feature = "planted-bugs")]
+        self.plant_bug.iter().for_each(|name| planted::plant(name));
+    }
+}
+
 impl Subject {
     /// Plants the bug, and reads the plant.
     pub fn prepare(&self) -> Result<Option<Artifact>> {
-        #[cfg(feature = "planted-bugs")]
-        self.plant_bug.iter().for_each(|name| planted::plant(name));
+        self.bug.plant();
         self.plant.as_deref().map(files::plant).transpose()
     }
 
@@ -41,7 +54,7 @@ impl Subject {
         let arguments = self.plant.iter().flat_map(|path| ["--plant".into(), path.into()]);
         #[cfg(feature = "planted-bugs")]
         let arguments = arguments
-            .chain(self.plant_bug.iter().flat_map(|bug| ["--plant-bug".into(), bug.into()]));
+            .chain(self.bug.plant_bug.iter().flat_map(|bug| ["--plant-bug".into(), bug.into()]));
         arguments.collect()
     }
 }
