@@ -1,5 +1,11 @@
 //! Benchmarks of plantmesh. `benches/run` builds and starts them.
 
+mod api;
+mod cas;
+mod gossip;
+mod history;
+mod peer;
+mod report;
 mod takeover;
 
 use clap::Parser;
@@ -9,6 +15,16 @@ use clap::Parser;
 enum Benchmark {
     /// The silence after kill -9 (T1), and the cost of a planned handover (T3)
     Takeover(takeover::Args),
+    /// Durable compare-and-swap, beside etcd (T6)
+    Cas(cas::Args),
+    /// How soon an eventual write reaches every node, beside Serf (T7)
+    Spread(gossip::Args),
+    /// How soon every node sees a killed one as dead, beside Serf (T8)
+    Detect(gossip::Args),
+    /// Both spread and detect, on the same nodes
+    Gossip(gossip::Args),
+    /// Whether memory, disk use and start-up time grow with the number of writes
+    History(history::Args),
 }
 
 fn main() {
@@ -17,5 +33,15 @@ fn main() {
     }
     match Benchmark::parse() {
         Benchmark::Takeover(args) => takeover::run(&args),
+        Benchmark::Cas(args) => cas::run(&args),
+        Benchmark::Spread(args) => gossip::run(&gossip::Args { kills: 0, ..args }),
+        Benchmark::Detect(args) => gossip::run(&gossip::Args { writes: 0, ..args }),
+        Benchmark::Gossip(args) => gossip::run(&args),
+        Benchmark::History(args) => history::run(&args),
     }
+}
+
+/// All clients share the calling thread, which leaves the other cores to the servers.
+fn block_on<T>(clients: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(clients)
 }

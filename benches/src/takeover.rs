@@ -3,9 +3,10 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use comfy_table::{Table, presets};
 use plantmesh_tests::stream::Takeover;
 use plantmesh_tests::{Cluster, INTERVAL, Line};
+
+use crate::report::{self, Spread, ms};
 
 /// Lets a restarted node finish catching up, so that each round starts from a quiet mesh.
 const SETTLE: Duration = Duration::from_millis(500);
@@ -39,7 +40,6 @@ pub fn run(args: &Args) {
     let handovers = measure("SIGTERM", handover_round);
     line.check_contents();
 
-    let ms = |duration: Duration| duration.as_secs_f64() * 1e3;
     let silence = Spread::of(kills.iter().map(|kill| ms(kill.silence)));
     let skipped = Spread::of(handovers.iter().map(|handover| handover.skipped as f64));
     let late = Spread::of(handovers.iter().map(|h| ms(h.silence.saturating_sub(INTERVAL))));
@@ -49,16 +49,14 @@ pub fn run(args: &Args) {
     };
     let late_target = format!("worst {}, one interval", ms(INTERVAL));
 
-    let mut table = Table::new();
-    table.load_preset(presets::ASCII_MARKDOWN);
-    table.set_header(["", "Measure", "Median", "Worst", "Target", "Met"]);
+    let mut table = report::table(["", "Measure", "Median", "Worst", "Target", "Met"]);
     for (id, measure, spread, (target, is_met)) in [
         ("T1", "Silence after kill -9 of the active leader, ms", silence, silence_target),
         ("T3", "Numbers skipped on SIGTERM", skipped, ("none", skipped.worst == 0.0)),
         ("T3", "Lateness on SIGTERM, ms", late, (&late_target, late.worst <= ms(INTERVAL))),
     ] {
         let [median, worst] = [spread.median, spread.worst].map(|value| format!("{value:.1}"));
-        table.add_row([id, measure, &median, &worst, target, if is_met { "yes" } else { "NO" }]);
+        table.add_row([id, measure, &median, &worst, target, report::verdict(is_met)]);
     }
     let Args { timing, rounds } = args;
     println!(
@@ -113,19 +111,4 @@ fn active_leader(cluster: &Cluster) -> Option<String> {
             && view.streams[0].active == candidate
     });
     candidate.filter(|_| agreed)
-}
-
-#[derive(Clone, Copy)]
-struct Spread {
-    median: f64,
-    worst: f64,
-}
-
-impl Spread {
-    fn of(values: impl Iterator<Item = f64>) -> Self {
-        let mut values: Vec<_> = values.collect();
-        values.sort_by(f64::total_cmp);
-        let last = values.len() - 1;
-        Self { median: values[last / 2].midpoint(values[last.div_ceil(2)]), worst: values[last] }
-    }
 }

@@ -31,7 +31,12 @@ impl Machine {
 
     /// `label` names its log.
     pub fn start_plantmesh(&self, label: &str, arguments: &[&str]) -> Process {
-        Process::start(label, self.command(&scratch::binary()).args(arguments), &self.scratch)
+        self.start(label, &scratch::binary(), arguments)
+    }
+
+    /// Starts any program. `label` names its log.
+    pub fn start(&self, label: &str, program: &Path, arguments: &[&str]) -> Process {
+        Process::start(label, self.command(program).args(arguments), &self.scratch)
     }
 
     /// Starts a script of tests/peers.

@@ -76,13 +76,19 @@ impl Node {
     /// Starts `run`, and waits until it answers.
     #[track_caller]
     pub fn start(&mut self) {
-        self.change(State::Down, State::Running);
-        let arguments = ["run", "--log-format", "json", "--dir", self.dir.to_str().unwrap()];
-        self.runs.push(self.machine.start_plantmesh(&format!("node-{}", self.name), &arguments));
+        self.launch();
         wait_for(&format!("node {} to answer", self.name), || {
             self.process().assert_running();
             self.plantmesh(&["status"]).status.success().then_some(())
         });
+    }
+
+    /// Starts `run`, and returns at once.
+    #[track_caller]
+    pub fn launch(&mut self) {
+        self.change(State::Down, State::Running);
+        let arguments = ["run", "--log-format", "json", "--dir", self.dir.to_str().unwrap()];
+        self.runs.push(self.machine.start_plantmesh(&format!("node-{}", self.name), &arguments));
     }
 
     /// `kill -9`.
