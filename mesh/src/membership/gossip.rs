@@ -183,7 +183,9 @@ async fn spawn_chitchat(
             sampling_window_size: 100,
             max_interval: round * 10,
             initial_interval: round,
-            dead_node_grace_period: round * 100,
+            // A dead run is passed on for half of this, and a node that starts meanwhile begins the
+            // count afresh. Any longer, and nodes that restart in turn keep every old run alive.
+            dead_node_grace_period: round * 12,
         },
         marked_for_deletion_grace_period: round * 100,
         catchup_callback: None,

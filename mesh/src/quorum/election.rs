@@ -6,6 +6,7 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 
 use super::Shared;
+use crate::NodeId;
 use crate::host::Mono;
 
 const PATIENCE_MAX: Duration = Duration::from_secs(60);
@@ -83,6 +84,38 @@ fn time_until_prompt(shared: &Shared) -> Duration {
         (Some(rank), Some(last)) => {
             let turn = lease / 50 + lease / 12 * rank as u32;
             (last + lease + turn) - shared.links.host.clock.now()
+        }
+    }
+}
+
+/// A leader needs no disk of its own while two followers answer. With only one, a stuck disk stops
+/// every commit, and that follower will vote for nobody else as long as it hears this leader.
+pub(super) async fn step_aside_when_disk_holds_up_commits(shared: Arc<Shared>) {
+    let (me, clock, ttl) = (shared.links.me, &shared.links.host.clock, shared.timing.ttl());
+    let mut leader = shared.leader.subscribe();
+    // The last entry at each of the two previous looks.
+    let (mut earlier, mut previous) = (None, None);
+    while leader.wait_for(|leader| *leader == Some(me)).await.is_ok() {
+        clock.sleep(ttl).await;
+        let quick_follower = {
+            let metrics = shared.raft.metrics();
+            let metrics = metrics.borrow_watched();
+            let is_held_up = previous > earlier
+                && previous > metrics.cluster_committed.map(|id| id.index)
+                && shared.storage.stalled_for(clock.now()) > ttl / 2;
+            // It has saved an entry that is at most two looks old. When every disk is slow, an
+            // election would only add to the wait.
+            let is_quick = |voter: &NodeId| {
+                let matched = metrics.replication.as_ref().and_then(|all| *all.get(voter)?);
+                is_held_up && *voter != me && matched.map(|id| id.index) >= previous
+            };
+            let found = metrics.membership_config.membership().voter_ids().find(is_quick);
+            (earlier, previous) = (previous, metrics.last_log_index);
+            found
+        };
+        if let Some(successor) = quick_follower {
+            tracing::warn!("this node's disk holds up the quorum, so it passes on the leadership");
+            let _ = shared.raft.trigger().transfer_leader(successor).await;
         }
     }
 }

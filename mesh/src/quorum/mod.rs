@@ -98,6 +98,7 @@ impl Quorum {
             awaited: Mutex::default(),
         });
         host.spawn(Lane::Control, follow_leader(shared.clone()));
+        host.spawn(Lane::Control, election::step_aside_when_disk_holds_up_commits(shared.clone()));
         host.spawn(Lane::Control, election::prompt_when_leaderless(shared.clone()));
         host.spawn(Lane::Control, Quorum(shared.clone()).copy_leases_when_out_of_touch());
         Ok(Quorum(shared))

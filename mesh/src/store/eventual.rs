@@ -25,8 +25,10 @@ use crate::{Member, NodeId, Roster, wire};
 /// Past this many unsaved bytes a write is refused.
 const UNSAVED_BYTES_MAX: usize = 4 << 20;
 const GARBAGE_CHECK_EVERY: Duration = Duration::from_secs(2);
-/// The entry that says which roster the writer has followed. No key is empty.
+/// The entries that say which roster and which routing the writer has followed. No key is empty or
+/// has a control character.
 const ROSTER_ENTRY: &str = "";
+const ERA_ENTRY: &str = "\0";
 
 pub(crate) struct Eventual {
     links: Arc<Links>,
@@ -44,6 +46,8 @@ struct Book {
     /// How far each other node's document has been read, and the roster version that it states.
     read: BTreeMap<NodeId, (Position, u64)>,
     own_roster: u64,
+    /// The latest era that any document states.
+    latest_era: u64,
     unsaved: Entries,
     unsaved_bytes: usize,
     /// How many batches have been taken for saving.
@@ -202,7 +206,7 @@ impl Eventual {
         if position.serial != known.serial {
             versions.extend(book.index.owned_by(owner).map(|(key, _)| (key.clone(), None)));
         }
-        let mut winners = Vec::new();
+        let (mut winners, mut era) = (Vec::new(), book.latest_era);
         let mut set = |key: String, version| {
             if book.index.set(owner, &key, version) {
                 winners.push(key);
@@ -211,6 +215,8 @@ impl Eventual {
         for (key, entry) in entries {
             if key == ROSTER_ENTRY {
                 roster = wire::decode(&entry).unwrap_or(roster);
+            } else if key == ERA_ENTRY {
+                era = era.max(wire::decode(&entry).unwrap_or(0));
             } else if let Ok(version) = wire::decode(&entry) {
                 versions.remove(&key);
                 set(key, Some(version));
@@ -219,6 +225,7 @@ impl Eventual {
             }
         }
         versions.into_keys().for_each(|key| set(key, None));
+        book.latest_era = era;
         if owner == self.links.me {
             book.own_roster = roster;
         } else {
@@ -304,7 +311,11 @@ impl Eventual {
         if must_renew || (is_check_due && std::mem::take(&mut book.may_have_garbage)) {
             garbage = self.quorum.read(|state| {
                 book.index.follow(&state.keyspace.routing);
-                book.index.garbage(me, &state.keyspace, book.all_have_adopted(me, &state.roster))
+                // Others drop what a switch has imported. To a node that has missed the switch, its
+                // own deletions then only seem to have nothing left to hide.
+                let is_up_to_date = book.latest_era <= state.keyspace.routing.era;
+                let may_forget = is_up_to_date && book.all_have_adopted(me, &state.roster);
+                book.index.garbage(me, &state.keyspace, may_forget)
             });
         }
         let is_worth_renewing =
@@ -340,8 +351,12 @@ impl Book {
         self.unsaved.clear();
         let own =
             self.index.owned_by(me).map(|(key, version)| (key.clone(), wire::encode(version)));
-        let entries: Entries =
-            own.chain([(ROSTER_ENTRY.into(), wire::encode(&self.own_roster))]).collect();
+        let entries: Entries = own
+            .chain(
+                [(ROSTER_ENTRY, self.own_roster), (ERA_ENTRY, self.index.era())]
+                    .map(|(key, number)| (key.into(), wire::encode(&number))),
+            )
+            .collect();
         let bytes: usize = entries.iter().map(|(key, entry)| key.len() + entry.len()).sum();
         self.generation = Some(Generation {
             number: self.generation.as_ref().map_or(0, |generation| generation.number + 1),

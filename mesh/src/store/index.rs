@@ -35,6 +35,10 @@ impl Index {
         }
     }
 
+    pub fn era(&self) -> u64 {
+        self.routing.era
+    }
+
     /// The winning write to the key, unless a switch has overtaken it.
     pub fn live(&self, key: &str) -> Option<&Version> {
         let (_, version) = winner_of(self.keys.get(key)?)?;

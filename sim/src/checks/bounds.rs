@@ -16,8 +16,8 @@ const LOG_ENTRIES_MAX: usize = 1500;
 const DEPLOYMENTS_KEPT: usize = 20;
 /// A generation of a node's heartbeat and of its eventual keys.
 const DOCUMENT_BYTES_PER_NODE: usize = 192 << 10;
-/// Gossip remembers a dead run for a hundred rounds, and passes it on for half of them.
-const GOSSIP_MEMORY_ROUNDS: u32 = 250;
+/// Gossip forgets a dead run well within this many rounds.
+const GOSSIP_MEMORY_ROUNDS: u32 = 125;
 
 pub(crate) fn judge(
     world: &World,
