@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 use crate::host::{Delivery, Host, Lane, Network};
 use crate::wire::{self, Message, Request, Response};
@@ -29,7 +29,7 @@ pub(crate) struct Links {
 
 struct Calls {
     next_id: u64,
-    waiting: BTreeMap<(NodeId, u64), oneshot::Sender<Response>>,
+    waiting: BTreeMap<(NodeId, u64), (oneshot::Sender<Response>, Arc<Notify>)>,
 }
 
 impl Links {
@@ -94,11 +94,12 @@ impl Links {
         body: Request,
     ) -> Option<Response> {
         let (sender, mut response) = oneshot::channel();
+        let is_back = Arc::new(Notify::new());
         let call = {
             let mut calls = self.calls.lock();
             calls.next_id = calls.next_id.wrapping_add(1);
             let key = (to, calls.next_id);
-            calls.waiting.insert(key, sender);
+            calls.waiting.insert(key, (sender, is_back.clone()));
             Call { links: self, key }
         };
         let message = self.encode(&Message::Request { id: call.key.1, body });
@@ -106,14 +107,26 @@ impl Links {
         let resend = resend + Duration::from_micros(message.len() as u64);
         loop {
             self.send_encoded(to, delivery, message.clone());
-            if let Some(response) = self.host.clock.timeout(resend, &mut response).await {
-                return response.ok();
+            tokio::select! {
+                biased;
+                response = &mut response => return response.ok(),
+                () = is_back.notified() => {}
+                () = self.host.clock.sleep(resend) => {}
             }
         }
     }
 
+    /// What was sent to a peer's previous run will never be answered, so it is sent again now.
+    pub fn resend_to(&self, peer: NodeId) {
+        let calls = self.calls.lock();
+        calls
+            .waiting
+            .range((peer, 0)..=(peer, u64::MAX))
+            .for_each(|(_, (_, is_back))| is_back.notify_one());
+    }
+
     pub fn responded(&self, from: NodeId, id: u64, response: Response) {
-        if let Some(waiting) = self.calls.lock().waiting.remove(&(from, id)) {
+        if let Some((waiting, _)) = self.calls.lock().waiting.remove(&(from, id)) {
             let _ = waiting.send(response);
         }
     }

@@ -235,8 +235,14 @@ impl Endpoint for Router {
         }
         match wire::decode::<(u64, Message)>(message) {
             Ok((commits, message)) => {
-                let heard = self.sentry.lock().hear(links.host.clock.now(), from, commits);
+                let (is_first, heard) = {
+                    let mut sentry = self.sentry.lock();
+                    (sentry.awaits(from.node), sentry.hear(links.host.clock.now(), from, commits))
+                };
                 let Some(is_news) = heard else { return false };
+                if is_first {
+                    links.resend_to(from.node);
+                }
                 if is_news {
                     self.has_news_of_peers.notify_one();
                 }

@@ -14,7 +14,7 @@ use crate::scenario::{
 
 /// Faults begin during this time. Then a majority is repaired, and later everything.
 const CHAOS: Duration = Duration::from_secs(38);
-const KINDS: usize = 19;
+const KINDS: usize = 20;
 /// Two clocks this far off in opposite directions differ by just under 5%.
 const DRIFT_MAX: f64 = 0.024;
 
@@ -177,6 +177,7 @@ impl Dice {
                     self.weighted(&[(Remove, 2), (Wipe, 2), (OldImage, 3), (SecondCopy, 3)]);
                 Action::Operate { node: self.target(), operation }
             }
+            18 => Action::OutputOutage(self.targets(0)),
             17 => Action::Garble(vec![self.target()]),
             _ => {
                 use Change::*;

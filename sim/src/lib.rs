@@ -15,4 +15,5 @@ mod world;
 
 pub use determinism::log_to_stderr;
 pub use draw::draw;
+pub use plant::cells;
 pub use run::{SetupError, run};

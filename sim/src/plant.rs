@@ -1,8 +1,9 @@
 //! The built-in plant, and the changes that deployments make to any plant.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use plantmesh_core::plant::{Artifact, Group, Plant, Publisher, compose};
+use plantmesh_core::plant::{Artifact, DEFAULT_CELL, Group, Plant, Publisher, compose};
 use plantmesh_pubsub::PublisherId;
 
 use crate::scenario::Change;
@@ -43,6 +44,14 @@ pub(crate) fn built_in(interval: Duration) -> Result<Artifact, String> {
     );
     compose(&text, |_| Err(std::io::ErrorKind::NotFound.into()))
         .map_err(|errors| errors.render("the built-in plant"))
+}
+
+/// The cells that publish, of which there is always one.
+pub fn cells(plant: &Artifact) -> Vec<String> {
+    let cells = BTreeSet::from_iter(
+        plant.plant().publishers.iter().map(|publisher| publisher.cell.clone()),
+    );
+    if cells.is_empty() { vec![DEFAULT_CELL.into()] } else { Vec::from_iter(cells) }
 }
 
 /// A plant, and the changes that are made to it at present.

@@ -25,6 +25,8 @@ pub struct Record {
     pub faults: Vec<FaultRecord>,
     /// How often each kind took effect. Loss, delay, duplication and reordering count messages.
     pub fired: BTreeMap<FaultKind, u64>,
+    /// When an event had no effect, and why.
+    pub passed_over: Vec<(Duration, String)>,
     /// One entry for each change.
     pub topology: Vec<Topology>,
     /// One for each data set writer.
@@ -84,10 +86,11 @@ pub enum FaultKind {
     SecondCopy,
     VoterChange,
     Garbling,
+    OutputOutage,
 }
 
 impl FaultKind {
-    pub const ALL: [FaultKind; 29] = {
+    pub const ALL: [FaultKind; 30] = {
         use FaultKind::*;
         [
             Partition,
@@ -119,6 +122,7 @@ impl FaultKind {
             SecondCopy,
             VoterChange,
             Garbling,
+            OutputOutage,
         ]
     };
 }

@@ -31,6 +31,14 @@ pub enum SetupError {
 pub fn run(scenario: &Scenario, plant: Option<Artifact>, seed: u64) -> Result<Record, SetupError> {
     let plant =
         plant.map_or_else(|| plant::built_in(scenario.interval), Ok).map_err(SetupError::Plant)?;
+    let cells = plant::cells(&plant);
+    if cells.len() > scenario.nodes.len() {
+        let (cells, nodes) = (cells.len(), scenario.nodes.len());
+        let cause = format!(
+            "the plant has {cells} cells, and {nodes} nodes would leave one without any; use at least {cells}, and two for each cell to see takeovers"
+        );
+        return Err(SetupError::Plant(cause));
+    }
     let on_fresh_thread = || {
         if !determinism::seed_this_thread(seed) {
             return Err(SetupError::Unseeded);
@@ -128,6 +136,7 @@ fn conclude(world: &World, scenario: &Scenario, seed: u64, revision: &str) -> Re
         nodes,
         faults,
         fired: world.fired.lock().clone(),
+        passed_over: std::mem::take(&mut world.faults.lock().passed_over),
         topology: observer.topology,
         streams: observer.judge.streams(),
         deployments: observer.deployments,

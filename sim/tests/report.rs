@@ -132,7 +132,12 @@ fn names_and_texts_stay_text() {
         record.violations.push(Violation { promise: Promise::P1, at_s: 1.0, detail: hostile() });
         for node in &mut record.nodes {
             node.name = hostile();
-            let role = Role { activity: Activity::Active, token: None, reason: hostile() };
+            let role = Role {
+                activity: Activity::Active,
+                token: None,
+                reason: hostile(),
+                cannot_send: false,
+            };
             node.roles
                 .iter_mut()
                 .for_each(|(_, roles)| *roles = [(hostile(), role.clone())].into());
@@ -179,7 +184,13 @@ fn an_hour_of_a_hundred_nodes_and_streams_keeps_every_gap_in_a_small_page() {
         let roles = turns().map(|(_, at, active)| {
             let activity = [Activity::Standby, Activity::Active][usize::from(active == index)];
             let reason = format!("{} is active", node_name(active));
-            (at, BTreeMap::from([("group".into(), Role { activity, token: None, reason })]))
+            (
+                at,
+                BTreeMap::from([(
+                    "group".into(),
+                    Role { activity, token: None, reason, cannot_send: false },
+                )]),
+            )
         });
         NodeRecord { name: node_name(index), roles: roles.collect(), ..RUN.nodes[0].clone() }
     }));

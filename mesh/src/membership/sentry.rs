@@ -126,6 +126,7 @@ impl Sentry {
             }
         }
         self.rivals.remove(&node);
+        self.heard.remove(&node);
         self.known.insert(node, Known { boot: lineage.boot, run, commits });
         Ok(Caller { node, run })
     }
@@ -141,6 +142,11 @@ impl Sentry {
         } else {
             Refusal::NotYet
         }
+    }
+
+    /// Whether the node's present run has yet to send a message.
+    pub fn awaits(&self, node: NodeId) -> bool {
+        !self.heard.contains_key(&node)
     }
 
     /// `None` if another run has taken the caller's place; else whether there is news to save.

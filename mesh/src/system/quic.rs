@@ -68,6 +68,14 @@ impl Quic {
     async fn accept_for_ever(self: Arc<Self>) {
         let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
         while let (Some(incoming), Some(node)) = (self.socket.accept().await, self.node()) {
+            // Under pressure a caller must first show that it is at the address it claims.
+            if handshakes.available_permits() < HANDSHAKES_MAX / 2
+                && incoming.may_retry()
+                && !incoming.remote_address_validated()
+            {
+                let _ = incoming.retry();
+                continue;
+            }
             let Ok(permit) = handshakes.clone().try_acquire_owned() else {
                 incoming.ignore();
                 continue;
@@ -146,6 +154,7 @@ impl Quic {
     }
 
     fn adopt(self: &Arc<Self>, caller: Caller, connection: Connection) {
+        tls::open_up(&connection);
         self.links
             .lock()
             .entry(caller.node)

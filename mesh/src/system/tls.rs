@@ -40,8 +40,10 @@ pub(super) fn endpoint(
         .keep_alive_interval((!listen).then_some(Duration::from_secs(1)))
         .initial_rtt(Duration::from_millis(10))
         .max_concurrent_bidi_streams(1u32.into())
-        .max_concurrent_uni_streams(512u32.into())
-        .receive_window((8u32 << 20).into())
+        // A stranger gets room for its hello and no more; see `open_up`.
+        .max_concurrent_uni_streams(0u32.into())
+        .receive_window((16u32 << 10).into())
+        .datagram_receive_buffer_size(Some(32 << 10))
         // Heartbeats are worthless once late: when this is full the oldest is dropped.
         .datagram_send_buffer_size(4096);
     let transport = Arc::new(transport);
@@ -78,6 +80,12 @@ fn configs(identity: &Identity) -> anyhow::Result<(quinn::ServerConfig, quinn::C
         quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?)),
         quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?)),
     ))
+}
+
+/// Gives a member room for its messages.
+pub(super) fn open_up(connection: &Connection) {
+    connection.set_max_concurrent_uni_streams(512u32.into());
+    connection.set_receive_window((8u32 << 20).into());
 }
 
 /// The key that the other side has proved it owns.

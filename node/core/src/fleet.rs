@@ -19,6 +19,8 @@ const GENERATION_BYTES_MAX: usize = 64 << 10;
 pub(crate) struct Heartbeat {
     pub version: String,
     pub revision: Option<String>,
+    /// Why it cannot apply the revision that it should run.
+    pub refusal: Option<String>,
     pub service_level: u8,
     pub sources: Vec<SourceStatus>,
     /// By lease key.
@@ -28,6 +30,10 @@ pub(crate) struct Heartbeat {
 impl Heartbeat {
     pub fn stands_by_for(&self, lease: &str) -> bool {
         self.roles.get(lease).is_some_and(|role| role.activity == Activity::Standby)
+    }
+
+    pub fn could_not_send(&self, lease: &str) -> bool {
+        self.roles.get(lease).is_some_and(|role| role.cannot_send)
     }
 
     pub fn reads(&self, source: &str) -> bool {

@@ -1,5 +1,5 @@
 //! Every planned way in which a node's streams pass to another: shutdown, maintenance, removal, and
-//! a standby that can read more.
+//! a standby that is better able to read or to send.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,12 +7,16 @@ use std::time::Duration;
 use plantmesh_mesh::{Duty, Member, MemberError};
 
 use crate::Node;
-use crate::publishing::Leave;
+use crate::publishing::{Leave, Role};
 use crate::report::{SourceState, SourceStatus};
 
 /// How long a source is down here before a peer's link to it is believed. When a PLC fails for
 /// everyone, the others notice within this time.
 const YIELD_AFTER: Duration = Duration::from_millis(750);
+
+/// When every standby has failed to send too, the lease goes round at this pace, since only trying
+/// shows whose output is back.
+const RETRY_OUTPUTS_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DutyError {
@@ -80,7 +84,9 @@ impl Node {
         let peers = self.cell_peers();
         self.running.stand_down(why, |lease| {
             let standbys = peers.iter().filter(|(_, heartbeat)| heartbeat.stands_by_for(lease));
-            standbys.max_by_key(|(_, heartbeat)| heartbeat.service_level).map(|(id, _)| *id)
+            standbys
+                .max_by_key(|(_, peer)| (!peer.could_not_send(lease), peer.service_level))
+                .map(|(id, _)| *id)
         });
     }
 
@@ -106,6 +112,31 @@ impl Node {
         }
     }
 
+    pub(crate) async fn yield_dead_outputs(self) {
+        let (mut roles, clock) = (self.roles(), &self.mesh.host().clock);
+        let is_stuck = |role: &Role| role.cannot_send && role.token.is_some();
+        while roles.wait_for(|roles| roles.values().any(is_stuck)).await.is_ok() {
+            for is_last_resort in [false, true] {
+                if self.mesh.catch_up(self.mesh.timing().ttl()).await.is_ok() {
+                    let (me, peers) = (self.mesh.me().id(), self.cell_peers());
+                    self.running.yield_groups(|lease, role, _| {
+                        let standbys = peers.iter().filter(|(_, peer)| {
+                            is_stuck(role)
+                                && peer.stands_by_for(lease)
+                                && (is_last_resort || !peer.could_not_send(lease))
+                        });
+                        standbys.map(|(id, _)| *id).min_by_key(|id| (*id < me, *id))
+                    });
+                }
+                let is_solved =
+                    async { roles.wait_for(|roles| !roles.values().any(is_stuck)).await.is_ok() };
+                if clock.timeout(RETRY_OUTPUTS_AFTER, is_solved).await.is_some() {
+                    break;
+                }
+            }
+        }
+    }
+
     /// A node yields only to one that reads all that it does, and more, so two never take turns.
     pub(crate) async fn yield_to_healthier_standbys(self) {
         let mut changes = self.running.sources_changed.subscribe();
@@ -127,11 +158,12 @@ impl Node {
                 continue;
             }
             let (now, peers) = (down(&self.running.sources()), self.cell_peers());
-            self.running.yield_groups(|lease, sources| {
+            self.running.yield_groups(|lease, _, sources| {
                 let is_lost = |name: &&str| before.contains(*name) && now.contains(*name);
                 let better = peers.iter().find(|(_, peer)| {
                     let reads = |name: &str| peer.reads(name);
                     peer.stands_by_for(lease)
+                        && !peer.could_not_send(lease)
                         && sources.iter().all(|name| now.contains(*name) || reads(name))
                         && sources.iter().copied().filter(is_lost).any(reads)
                 });

@@ -39,6 +39,7 @@ impl Node {
         node.mesh.host().spawn(Lane::Background, node.clone().write_heartbeats());
         node.mesh.host().spawn(Lane::Background, node.clone().follow_duty());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_to_healthier_standbys());
+        node.mesh.host().spawn(Lane::Background, node.clone().yield_dead_outputs());
         Ok(node)
     }
 
@@ -100,7 +101,7 @@ impl Node {
     }
 
     fn heartbeat(&self) -> Heartbeat {
-        let Applied { artifact, is_behind } = self.applied.borrow().clone();
+        let Applied { artifact, is_behind, .. } = self.applied.borrow().clone();
         let sources = self.running.sources();
         let (voters, peers) = (self.mesh.quorum().voters, self.mesh.peers().borrow().clone());
         let heard = voters.iter().filter(|voter| peers.boot(**voter).is_some()).count();
@@ -116,6 +117,7 @@ impl Node {
         Heartbeat {
             version: env!("CARGO_PKG_VERSION").into(),
             revision: artifact.map(|artifact| artifact.revision().to_owned()),
+            refusal: self.applied.borrow().refusal.clone().filter(|_| is_behind),
             service_level: service_level(&health),
             sources,
             roles: self.running.roles.0.borrow().clone(),

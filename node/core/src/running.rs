@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::plant::{Plant, Source};
 use crate::ports::Ports;
-use crate::publishing::{self, Activity, Leave, Order, Outlet, Plan, Roles};
+use crate::publishing::{self, Leave, Order, Outlet, Plan, Role, Roles};
 use crate::report::SourceStatus;
 use crate::tags::SourceTags;
 
@@ -104,15 +104,15 @@ impl Running {
         }
     }
 
-    /// Hands each group that is active here to the node that `better` names, given its lease key
-    /// and its sources.
-    pub fn yield_groups(&self, better: impl Fn(&str, BTreeSet<&str>) -> Option<NodeId>) {
+    /// Hands each group whose lease is held here to the node that `better` names, given its lease
+    /// key, its role and its sources.
+    pub fn yield_groups(&self, better: impl Fn(&str, &Role, BTreeSet<&str>) -> Option<NodeId>) {
         let roles = self.roles.0.borrow().clone();
         for (key, orders) in &self.parts.lock().groups {
-            let is_active = roles.get(key).is_some_and(|role| role.activity == Activity::Active);
-            let plan = orders.borrow().plan().filter(|_| is_active);
+            let Some(role) = roles.get(key).filter(|role| role.token.is_some()) else { continue };
+            let plan = orders.borrow().plan();
             if let Some((successor, plan)) =
-                plan.and_then(|plan| Some((better(key, plan.source_names())?, plan)))
+                plan.and_then(|plan| Some((better(key, role, plan.source_names())?, plan)))
             {
                 orders.send_replace(Order::Yield(plan, successor));
             }

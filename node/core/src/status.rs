@@ -62,8 +62,13 @@ pub(crate) fn status(
             "This node cannot write to its disk ({fault}). Free some space, or repair the disk."
         )
     });
+    let refusals = fleet.iter().filter_map(|(id, (_, heartbeat))| {
+        let (name, why) = (roster.name(*id), heartbeat.as_ref()?.refusal.as_ref()?);
+        Some(format!("Node {name} cannot apply the newest revision, and keeps trying: {why}."))
+    });
     let no_quorum = (!has_quorum).then(|| warnings::no_quorum(mesh));
-    let warnings = [no_quorum, disk, warnings::too_few_nodes(mesh)].into_iter().flatten();
+    let warnings =
+        [no_quorum, disk, warnings::too_few_nodes(mesh)].into_iter().flatten().chain(refusals);
     Status {
         node: mesh.me().profile.name.clone(),
         consistency: mesh.store().mode().to_string(),

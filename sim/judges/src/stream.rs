@@ -81,7 +81,6 @@ impl StreamJudge {
             self.streams.insert(heard.counter.clone(), stream);
         }
         let Some(stream) = self.streams.get_mut(heard.counter) else { return false };
-        findings.checked(Promise::P1);
         let Some(latest) = stream.stretches.last_mut() else {
             stream.stretches.push(stretch(heard, heard.number.into()));
             return true;
@@ -94,6 +93,7 @@ impl StreamJudge {
             extend(latest, heard);
             return true;
         }
+        findings.checked(Promise::P1);
         findings.checked(Promise::P2);
         if step <= 0 {
             match judge_old_number(stream, heard, number) {

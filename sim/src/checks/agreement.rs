@@ -77,7 +77,7 @@ pub(crate) fn judge(
 /// A node that refused the target after its deployment had ended keeps what it had.
 fn runs_what_it_should(history: &[DeploymentReport], name: &str, revision: Option<&str>) -> bool {
     let target = history.iter().find(|deployment| deployment.outcome != Outcome::PartiallyFailed);
-    target.is_none_or(|target| {
+    target.is_some_and(|target| {
         let has_refused = target.reasons.contains_key(name)
             && target.nodes.get(name).is_none_or(|progress| *progress == Progress::Failed);
         revision == Some(&target.revision) || has_refused

@@ -10,7 +10,7 @@ use crate::observer::CHANGEOVER;
 use crate::record::{Promise, Stretch};
 use crate::world::{Machine, World};
 
-/// A node hands over for the lack of a PLC until it has connected again.
+/// A node hands over for the lack of a PLC or an output until it has noticed that they are back.
 const RECONNECTING: Duration = Duration::from_secs(2);
 /// The quorum is given half of a reservation to commit the next: 15 s, or this many intervals.
 const RESERVE_SLACK_INTERVALS: u32 = 2048;
@@ -55,6 +55,7 @@ impl Silence<'_> {
             && !self.has_healthy_majority(self.latest.until.saturating_sub(slack / 2), None);
         if sender.runs_since(since)
             && sender.serves_since(since)
+            && sender.can_send_since(since.saturating_sub(RECONNECTING))
             && sender.reaches_plcs_since(since.saturating_sub(RECONNECTING))
             && is_supported
             && !is_changing
@@ -77,7 +78,10 @@ impl Silence<'_> {
         };
         let machines = world.machines();
         let mut able = machines.iter().filter(|m| {
-            m.cell == self.cell && m.has_revision_since(since) && m.serves_since(since)
+            m.cell == self.cell
+                && m.has_revision_since(since)
+                && m.serves_since(since)
+                && m.can_send_since(since)
         });
         let is_broken = able.any(|machine| self.has_healthy_majority(since, Some(machine.index)));
         if is_broken {

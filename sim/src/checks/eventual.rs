@@ -121,7 +121,6 @@ pub(crate) async fn run_client(world: Arc<World>, node: usize, mesh: Mesh) {
         let is_able = machine.runs_since(began) && world.has_good_disk_since(node, began);
         if is_eventual && is_able {
             let findings = &mut world.observer.lock().findings;
-            findings.checked(Promise::P5);
             if let Err(error) = result.or_else(excuse) {
                 let detail = format!("{} refused an eventual write: {error}", machine.name);
                 findings.violated(Promise::P5, began, detail);

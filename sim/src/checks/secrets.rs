@@ -9,7 +9,6 @@ pub(crate) const VALUE: &[u8] = b"correct horse battery staple";
 
 pub(crate) fn judge(world: &World, settled: &[usize], findings: &mut Findings) {
     for machine in world.machines().iter() {
-        findings.checked(Promise::Secrets);
         if machine.disk.contains(VALUE) {
             findings.violated(
                 Promise::Secrets,
@@ -26,6 +25,7 @@ pub(crate) fn judge(world: &World, settled: &[usize], findings: &mut Findings) {
         let Some(secrets) = machine.node().map(|node| node.mesh().secrets().clone()) else {
             continue;
         };
+        findings.checked(Promise::Secrets);
         let problem = match secrets.get(NAME) {
             Ok(secret) if secret.expose() != VALUE => "reads a wrong secret".to_owned(),
             Ok(_) if has_left && secrets.status().key_id == 1 => {

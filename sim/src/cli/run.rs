@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use plantmesh_core::diagnostic::printable;
-use plantmesh_sim::scenario::Scenario;
+use plantmesh_sim::scenario::{NODES_MAX, Scenario};
 use tracing_subscriber::EnvFilter;
 
 use super::options::{DEFAULT_SEED, Subject, node_count};
@@ -40,7 +40,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let plant = args.subject.prepare()?;
     let scenario = match &args.scenario {
         Some(path) => files::scenario(path, plant.as_ref())?,
-        None => plantmesh_sim::draw(args.seed.unwrap_or(DEFAULT_SEED), args.nodes),
+        None => {
+            let cells = plant.as_ref().map_or(1, |plant| plantmesh_sim::cells(plant).len());
+            let nodes = args.nodes.or((cells > 1).then(|| (2 * cells).min(NODES_MAX)));
+            plantmesh_sim::draw(args.seed.unwrap_or(DEFAULT_SEED), nodes)
+        }
     };
     if args.scenario.is_some()
         && plant.is_some()

@@ -113,6 +113,7 @@ fn forget(action: &mut Action, gone: &[String]) -> bool {
         | Action::PowerOn(nodes)
         | Action::FullDisk(nodes)
         | Action::Garble(nodes)
+        | Action::OutputOutage(nodes)
         | Action::PowerOff { nodes, .. }
         | Action::Pause { nodes, .. }
         | Action::SlowDisk { nodes, .. }

@@ -22,6 +22,8 @@ pub struct Summary {
     pub wall_s: f64,
     #[serde(flatten)]
     pub counts: Counts,
+    /// When an event had no effect, in seconds, and why.
+    pub passed_over: Vec<(f64, String)>,
     pub violations: Vec<Violation>,
 }
 
@@ -47,6 +49,11 @@ impl Summary {
             simulated_s: record.scenario.duration.as_secs_f64(),
             wall_s: record.wall.as_secs_f64(),
             counts,
+            passed_over: record
+                .passed_over
+                .iter()
+                .map(|(at, why)| (at.as_secs_f64(), why.clone()))
+                .collect(),
             violations: record.violations.clone(),
         }
     }
@@ -59,6 +66,9 @@ impl fmt::Display for Summary {
         write!(f, "Seed {seed}: {nodes}, {simulated_s} s simulated in {wall_s:.2} s")?;
         writeln!(f, ", trace {trace_hash:.12}")?;
         self.counts.show(f, |promise| violations.iter().any(|broken| broken.promise == promise))?;
+        self.passed_over
+            .iter()
+            .try_for_each(|(at, why)| writeln!(f, "Passed over at {at:.3} s: {why}."))?;
         violations.iter().try_for_each(|violation| writeln!(f, "{}", describe(violation)))?;
         match violations.len() {
             0 => write!(f, "No promise was broken."),
@@ -94,7 +104,7 @@ impl Counts {
                 0 => style("not put to the test").yellow(),
                 _ => style("held").green(),
             };
-            writeln!(f, "  {:<9} {verdict:<20} {}", name(promise), promise.statement())?;
+            writeln!(f, "  {:<10} {verdict:<20} {}", name(promise), promise.statement())?;
         }
         writeln!(f)
     }

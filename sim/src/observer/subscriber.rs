@@ -37,7 +37,8 @@ impl Observer {
         };
         self.judge_freshness(world, sender, &message?);
         let first = &numbers.first()?.0;
-        if !self.views.get(&sender.index).is_some_and(|view| view.groups.contains_key(first)) {
+        // A revision can bring a new lease key for the same writer.
+        if self.views.get(&sender.index).is_none_or(|view| !sender.runs_revision(&view.revision)) {
             self.note_revision(world, sender);
         }
         self.judge_fencing(world, sender, first);
@@ -108,8 +109,12 @@ impl Observer {
             let node = machine.node()?;
             stream.keys.iter().filter_map(|key| node.mesh().leases().acting_token(key)).max()
         };
-        let Some(token) = token_of(sender) else { return };
         let name = &sender.name;
+        let Some(token) = token_of(sender) else {
+            let detail =
+                format!("{name} sent on {counter} without a lease that the voters support");
+            return self.findings.violated(Promise::P1, world.now(), detail);
+        };
         if let Some((_, before)) = stream.latest.filter(|latest| *latest != (sender.index, token)) {
             if token <= before {
                 let detail =

@@ -57,6 +57,15 @@ pub fn section(record: &Record, faults: &[FaultRecord]) -> String {
     if !unused.is_empty() {
         body += &format!("<p><strong>Not in this run:</strong> {unused}.</p>");
     }
+    if !record.passed_over.is_empty() {
+        // These words are the simulator's own, so they need no escaping.
+        let events = record
+            .passed_over
+            .iter()
+            .map(|(at, why)| format!("at {:.3} s, {why}", at.as_secs_f64()));
+        body +=
+            &format!("<p><strong>Passed over:</strong> {}.</p>", Vec::from_iter(events).join("; "));
+    }
     let rows = faults.iter().map(|fault| {
         let lasting = match fault.until.saturating_sub(fault.from) {
             Duration::ZERO => "–".into(),

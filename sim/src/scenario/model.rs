@@ -139,6 +139,8 @@ pub enum Action {
         source: Option<String>,
         silent: bool,
     },
+    /// Their sends to subscribers fail.
+    OutputOutage(Vec<Target>),
     /// These nodes send a malformed message beside each good one.
     Garble(Vec<Target>),
     /// A new node joins.

@@ -75,6 +75,7 @@ fn action_lines(action: &Action, network: Links) -> Vec<Line> {
             ("source", source.as_deref().map(text)),
             switch("silent", *silent),
         ],
+        Action::OutputOutage(nodes) => vec![on("output-outage", nodes)],
         Action::Garble(nodes) => vec![on("garble", nodes)],
         Action::Join { name, witness } => {
             vec![("join", Some(text(name))), switch("witness", *witness)]

@@ -1,17 +1,16 @@
 //! Sets the mesh up as an operator would, and then plays the scenario's events.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
-use plantmesh_core::plant::{Artifact, DEFAULT_CELL};
+use plantmesh_core::plant::Artifact;
 
 use super::faults::{Blow, Effect, Fault, Trap};
 use super::machine::Kind;
 use super::{Machine, World, operator};
 use crate::checks::secrets;
-use crate::plant::{DEADLINE, Variants};
+use crate::plant::{DEADLINE, Variants, cells};
 use crate::record::FaultKind;
 use crate::scenario::{Action, Change, Event, Links, Operation, Target};
 
@@ -27,12 +26,7 @@ pub(crate) struct Director {
 
 impl Director {
     pub fn new(world: Arc<World>, base: Artifact) -> Director {
-        let cells = base.plant().publishers.iter().map(|publisher| publisher.cell.clone());
-        let mut cells = Vec::from_iter(BTreeSet::from_iter(cells));
-        if cells.is_empty() {
-            cells.push(DEFAULT_CELL.into());
-        }
-        Director { world, variants: Variants::of(base.clone()), base, cells }
+        Director { world, cells: cells(&base), variants: Variants::of(base.clone()), base }
     }
 
     /// Completes when the voters are chosen, and every node runs the plant.
@@ -153,6 +147,12 @@ impl Director {
                     );
                 }
             }
+            Action::OutputOutage(nodes) => strike(
+                nodes,
+                FaultKind::OutputOutage,
+                Blow::OutputOutage,
+                "cannot send to subscribers".into(),
+            ),
             Action::Garble(nodes) => {
                 strike(nodes, FaultKind::Garbling, Blow::Garble, "sends malformed messages".into())
             }
@@ -188,6 +188,8 @@ impl Director {
             let detail = format!("deploys revision {:.8}", artifact.revision());
             world.note_event(FaultKind::Deployment, vec![machine.name.clone()], detail);
             deploy(world, machine, artifact);
+        } else {
+            world.pass_over("a deployment, as its node was down or the plant cannot be changed so");
         }
     }
 }
@@ -241,7 +243,11 @@ fn resolve(world: &World, targets: &[Target]) -> Vec<Arc<Machine>> {
                 Target::All => true,
             })
     };
-    machines.iter().filter(is_meant).cloned().collect()
+    let meant: Vec<_> = machines.iter().filter(is_meant).cloned().collect();
+    if meant.is_empty() {
+        world.pass_over("no node matched");
+    }
+    meant
 }
 
 fn indexes(machines: &[Arc<Machine>]) -> Vec<usize> {

@@ -29,6 +29,7 @@ pub(super) enum Blow {
     SlowDisk(Duration),
     FullDisk,
     Garble,
+    OutputOutage,
     Drift(f64),
     PlcOutage { source: Option<String>, silent: bool },
 }
@@ -58,6 +59,7 @@ pub(super) enum Trap {
 #[derive(Default)]
 pub(crate) struct Faults {
     pub records: Vec<FaultRecord>,
+    pub passed_over: Vec<(Duration, String)>,
     /// Each with the index of its record.
     in_force: Vec<(usize, Fault)>,
     waiting: Vec<(usize, Trap, Fault)>,
@@ -96,6 +98,10 @@ impl World {
         let (now, records) = (self.now(), &mut self.faults.lock().records);
         records.push(FaultRecord { kind, nodes, from: now, until: now, detail });
         records.len() - 1
+    }
+
+    pub(super) fn pass_over(&self, why: &str) {
+        self.faults.lock().passed_over.push((self.now(), why.to_owned()));
     }
 
     pub(super) fn begin(self: &Arc<Self>, fault: Fault) {
@@ -159,7 +165,7 @@ impl World {
         mut keep: impl FnMut(Option<usize>, &mut Fault) -> bool,
     ) {
         {
-            let Faults { records, in_force, waiting } = &mut *self.faults.lock();
+            let Faults { records, in_force, waiting, .. } = &mut *self.faults.lock();
             waiting.retain_mut(|(_, _, fault)| keep(None, fault));
             for (id, fault) in in_force.extract_if(.., |(id, fault)| !keep(Some(*id), fault)) {
                 tracing::info!(kind = ?fault.kind, nodes = ?fault.nodes, "the fault ends");
@@ -198,6 +204,7 @@ fn strike(conditions: &mut Conditions, blow: &Blow) {
         Blow::Freeze => conditions.is_frozen = true,
         Blow::SlowDisk(sync) => conditions.slow_sync = conditions.slow_sync.max(Some(*sync)),
         Blow::FullDisk => conditions.is_full = true,
+        Blow::OutputOutage => conditions.cannot_send = true,
         Blow::Garble => conditions.is_garbling = true,
         Blow::Drift(rate) => conditions.drift = *rate,
         Blow::PlcOutage { source, silent } => {

@@ -60,6 +60,7 @@ pub(super) struct Conditions {
     pub slow_sync: Option<Duration>,
     pub is_full: bool,
     pub is_garbling: bool,
+    pub cannot_send: bool,
     pub drift: f64,
     /// The source, or all, and whether the outage is silent.
     pub plc_outages: Vec<(Option<String>, bool)>,
@@ -79,6 +80,7 @@ struct State {
     starts: Vec<Duration>,
     maintenance: Trouble,
     plc: Trouble,
+    output: Trouble,
     fate: Option<Fate>,
     /// It is switched off for good.
     is_retired: bool,
@@ -171,6 +173,10 @@ impl Machine {
         self.state.lock().plc.none_since(since)
     }
 
+    pub fn can_send_since(&self, since: Duration) -> bool {
+        self.state.lock().output.none_since(since)
+    }
+
     pub fn starts_since(&self, since: Duration) -> usize {
         self.state.lock().starts.iter().rev().take_while(|at| **at >= since).count()
     }
@@ -243,6 +249,10 @@ impl Machine {
 
     pub fn has_revision_since(&self, since: Duration) -> bool {
         self.state.lock().configured.is_some_and(|at| at <= since)
+    }
+
+    pub fn runs_revision(&self, revision: &str) -> bool {
+        self.node().and_then(|node| node.artifact()).is_some_and(|a| a.revision() == revision)
     }
 
     pub fn note_revision(&self, now: Duration) {
@@ -326,6 +336,7 @@ impl Machine {
         self.disk.set_faults(conditions.slow_sync, conditions.is_full, world.now());
         let (is_frozen, mut state) = (conditions.is_frozen, self.state.lock());
         state.plc.set(!conditions.plc_outages.is_empty(), world.now());
+        state.output.set(conditions.cannot_send, world.now());
         state.conditions = conditions;
         if state.is_enrolled
             && !state.is_retired

@@ -99,7 +99,7 @@ pub(super) async fn switch(world: Arc<World>, machine: Arc<Machine>, to: Consist
 pub(super) async fn drain(world: Arc<World>, machine: Arc<Machine>, lasting: Option<Duration>) {
     // A second drain would make it unclear when the first has ended.
     if !machine.go_off_duty(world.now()) {
-        return;
+        return world.pass_over("a drain of a node that was not serving");
     }
     world.note_event(FaultKind::Drain, vec![machine.name.clone()], "drained".into());
     for is_on in [true, false] {
@@ -171,7 +171,9 @@ pub(super) async fn use_old_image(world: Arc<World>, machine: Arc<Machine>, besi
         && members.contains(&machine.index)
         && members.len() <= REMEMBERING_NODES_MAX
         && world.are_healthy_since(&members, taken);
-    if !is_remembered || !world.can_spare_one(3) {
+    if !is_remembered {
+        return world.pass_over("an old image, as not every peer could remember the node");
+    } else if !world.can_spare_one(3) {
         return;
     }
     let suspect =
@@ -222,8 +224,12 @@ impl World {
 
     /// One node is lost at a time, and only from a mesh of at least this size.
     fn can_spare_one(&self, size_min: usize) -> bool {
-        self.members().len() >= size_min
-            && self.machines().iter().all(|machine| !machine.is_departing())
+        let can = self.members().len() >= size_min
+            && self.machines().iter().all(|machine| !machine.is_departing());
+        if !can {
+            self.pass_over("the loss of a node that the mesh could not spare");
+        }
+        can
     }
 
     fn note_departure(&self, machine: &Machine) {

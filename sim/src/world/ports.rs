@@ -111,6 +111,9 @@ fn value(data_type: Option<BuiltInType>, now: Duration, index: usize) -> Value {
 impl Output for SimPorts {
     fn send(&self, message: &[u8]) -> io::Result<()> {
         let (world, machine) = (self.world.clone(), self.world.machine(self.process.machine));
+        if !machine.can_send_since(Duration::MAX) {
+            return Err(io::ErrorKind::NetworkUnreachable.into());
+        }
         let Some(decoded) = world.observer.lock().note_lease_check(&world, &machine, message)
         else {
             return Ok(());

@@ -29,6 +29,7 @@ fn each_fault_fires() {
         ("drift = 'a', rate = -0.02", &["clock-drift"]),
         ("clock-jump = 'all', by = '-1h'", &["clock-jump"]),
         ("plc-outage = 'all', source = 'press', silent = true", &["plc-outage"]),
+        ("output-outage = 'active'", &["output-outage"]),
         ("join = 'spare'", &["join"]),
         ("deploy = 'c', change = 'move-writers'", &["deployment"]),
     ] {
@@ -62,6 +63,24 @@ fn each_cure_ends_its_fault() {
     assert!(takeovers(off, "at = '2s', power-on = 'all'") > 0);
     assert!(takeovers(off, "at = '2s', repair = 'all'") > 0);
     assert!(takeovers(&format!("{off}, for = '1s'"), "") > 0);
+}
+
+#[test]
+fn an_active_that_cannot_send_or_read_hands_over_once() {
+    for fault in ["output-outage = 'active'", "plc-outage = 'active'"] {
+        assert_eq!(count(&play_events(&[&format!("at = '1s', {fault}")])["takeovers"]), 1);
+    }
+    assert_eq!(
+        count(&play_events(&["at = '1s', plc-outage = 'all', silent = true"])["takeovers"]),
+        0
+    );
+}
+
+#[test]
+fn an_event_that_matches_no_node_is_named() {
+    let run = play_events(&["at = '1s', crash = 'all'", "at = '2s', pause = 'leader'"]);
+    assert_eq!(run["passed_over"], serde_json::json!([[2.0, "no node matched"]]));
+    assert_eq!((count(&run["checks"]["P5"]), count(&run["checks"]["secrets"])), (0, 0));
 }
 
 #[test]

@@ -40,6 +40,23 @@ fn a_year_of_deployments_leaves_bounded_state() {
 }
 
 #[test]
+fn refused_deployments_do_not_push_out_the_revision_that_runs() {
+    let refused = (1..=45).map(|n| format!("at = '{n}s', deploy = 'a', change = 'refused'"));
+    let events = refused.chain(
+        [
+            "at = '47s', join = 'd'",
+            "at = '52s', drain = 'a'",
+            "at = '52s', drain = 'b'",
+            "at = '52s', drain = 'c'",
+        ]
+        .map(String::from),
+    );
+    let run = play_events("duration = '70s'", events);
+    assert_checked(&run, &["P6"]);
+    assert!(count(&run["takeovers"]) > 0, "only the newcomer is left to publish: {run}");
+}
+
+#[test]
 fn syncs_that_stall_for_ten_seconds_neither_move_nor_interrupt_the_stream() {
     for nodes in ["all", "active", "leader"] {
         let stall = format!("at = '5s', slow-disk = '{nodes}', sync = '10s', for = '2m'");

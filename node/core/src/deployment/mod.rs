@@ -29,7 +29,8 @@ pub enum DeployError {
     Unconfirmed(#[from] StoreError),
 }
 
-/// Records a deployment, unless the newest one is sealed with this revision.
+/// Records a deployment, unless the newest one is sealed with this revision and no node that has
+/// joined since has refused it.
 pub(crate) async fn begin(
     mesh: &Mesh,
     artifact: &Artifact,
@@ -44,12 +45,20 @@ pub(crate) async fn begin(
     if let Some(newest) = history.newest()
         && newest.header.revision == artifact.revision()
         && newest.outcome() == Outcome::Sealed
+        && mesh.roster().borrow().members().all(|member| newest.refusal(member.id()).is_none())
     {
         return Ok(DeploymentReport { outcome: Outcome::NoChanges, ..newest.report(mesh) });
     }
     // Of two deployments that have not seen each other, the higher random part wins everywhere.
-    let count = history.newest().map_or(0, |newest| newest.serial.0);
-    let serial = Serial(count.saturating_add(1), mesh.host().random() >> 32);
+    let mut count = history.newest().map_or(0, |newest| newest.serial.0);
+    let mut next_serial = || {
+        count = count.saturating_add(1);
+        Serial(count, mesh.host().random() >> 32)
+    };
+    if let Some(Ok(running)) = history.endangered_target().map(Deployment::artifact) {
+        Deployment::write(mesh, next_serial(), &running, "plantmesh".into(), deadline)?;
+    }
+    let serial = next_serial();
     let author = author.chars().filter(|c| !c.is_control()).take(AUTHOR_CHARS_MAX).collect();
     let (deployment, saved) = Deployment::write(mesh, serial, artifact, author, deadline)?;
     let (id, revision) = (deployment.id(), artifact.revision());

@@ -92,6 +92,12 @@ impl History {
         self.0.last()
     }
 
+    /// The target, if a few more refused deployments would push it out.
+    pub fn endangered_target(&self) -> Option<&Deployment> {
+        let refused = self.0.iter().rev().take_while(|d| d.outcome() == Outcome::PartiallyFailed);
+        self.target().filter(|_| refused.count() >= usize::from(DEPLOYMENTS_KEPT) / 2)
+    }
+
     /// The one that every node should run: the newest that none has refused.
     pub fn target(&self) -> Option<&Deployment> {
         self.0.iter().rev().find(|deployment| deployment.outcome() != Outcome::PartiallyFailed)
@@ -143,6 +149,14 @@ impl Deployment {
 
     fn detail(&self, node: NodeId, acks: &[Ack]) -> Option<&Bytes> {
         acks.iter().find_map(|ack| self.entries.get(&ack.key(node)))
+    }
+
+    /// Why the node refused it, unless it has applied it since.
+    pub fn refusal(&self, node: NodeId) -> Option<&Bytes> {
+        let late = || {
+            self.detail(node, &[Ack::FailedLate]).filter(|_| !self.has(node, &[Ack::AppliedLate]))
+        };
+        self.detail(node, &[Ack::Failed]).or_else(late)
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -204,7 +218,7 @@ impl Deployment {
         let mut warnings = Vec::from_iter(warnings::too_few_nodes(mesh));
         for Expected { id, name, .. } in &self.header.expected {
             let node = NodeId(*id);
-            let (progress, reason) = match self.detail(node, &[Ack::Failed, Ack::FailedLate]) {
+            let (progress, reason) = match self.refusal(node) {
                 Some(why) => (Progress::Failed, Some(String::from_utf8_lossy(why).into_owned())),
                 None if self.has(node, &[Ack::Applied]) => (Progress::Applied, None),
                 None if self.has(node, &[Ack::AppliedLate]) => {
@@ -224,7 +238,7 @@ impl Deployment {
             reasons.extend(reason.map(|reason| (name.clone(), reason)));
         }
         for member in mesh.roster().borrow().members().filter(|m| !self.expects(m.id())) {
-            let refusal = self.detail(member.id(), &[Ack::FailedLate]);
+            let refusal = self.refusal(member.id());
             let refusal = refusal.map(|why| String::from_utf8_lossy(why).into_owned());
             reasons.extend(refusal.map(|why| (member.profile.name.clone(), why)));
         }

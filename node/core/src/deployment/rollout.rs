@@ -1,10 +1,11 @@
 //! This node's part in each deployment: prepare, wait for the cell, activate, acknowledge.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use plantmesh_mesh::documents::Serial;
-use plantmesh_mesh::host::Lane;
+use plantmesh_mesh::host::{Lane, Mono};
 use plantmesh_mesh::{Mesh, NodeId, StorageError};
 use tokio::sync::watch;
 
@@ -14,6 +15,7 @@ use super::{Deployment, History};
 use crate::plant::Artifact;
 use crate::running::Running;
 
+const RETRY: Duration = Duration::from_secs(5);
 const LAST_GOOD_KEY: &str = "core/last-good";
 
 /// What a node runs, and what it should run.
@@ -22,6 +24,8 @@ pub(crate) struct Applied {
     pub artifact: Option<Artifact>,
     /// Whether there is a newer revision that it has not applied, or has refused.
     pub is_behind: bool,
+    /// Why it cannot apply that revision.
+    pub refusal: Option<String>,
 }
 
 pub(crate) struct Rollout {
@@ -30,6 +34,8 @@ pub(crate) struct Rollout {
     applied: watch::Sender<Applied>,
     active: Option<Serial>,
     prepared: Option<(Serial, Artifact)>,
+    /// What it could not prepare, and when to try again.
+    refused: Option<(Serial, Mono)>,
 }
 
 impl Rollout {
@@ -40,8 +46,14 @@ impl Rollout {
     ) -> Result<watch::Receiver<Applied>, StorageError> {
         let applied = watch::Sender::default();
         let receiver = applied.subscribe();
-        let mut rollout =
-            Rollout { mesh: mesh.clone(), running, applied, active: None, prepared: None };
+        let mut rollout = Rollout {
+            mesh: mesh.clone(),
+            running,
+            applied,
+            active: None,
+            prepared: None,
+            refused: None,
+        };
         if let Some((serial, bytes)) = mesh.storage().take::<(Serial, Bytes)>(LAST_GOOD_KEY)? {
             let damaged = |error| StorageError::Damaged(format!("{LAST_GOOD_KEY} ({error})"));
             let artifact = Artifact::from_bytes(bytes).map_err(damaged)?;
@@ -70,11 +82,12 @@ impl Rollout {
                     std::mem::replace(&mut applied.is_behind, is_behind) != is_behind
                 });
             }
+            let retry = self.refused.map_or(Mono::NEVER, |(_, retry)| retry);
             tokio::select! {
                 biased;
                 Ok(()) = documents.changed() => {}
+                () = self.mesh.host().clock.sleep_until(retry) => self.refused = None,
                 Ok(()) = peers.changed(), if self.prepared.is_some() => {}
-                else => return,
             }
         }
     }
@@ -84,12 +97,13 @@ impl Rollout {
     ///
     /// Each step that waits ends the call, so that the next one starts from fresh documents.
     async fn step(&mut self, target: &Deployment) {
-        let me = self.mesh.me().id();
+        let now = self.mesh.host().clock.now();
         self.prepared.take_if(|(serial, _)| *serial != target.serial);
+        self.refused.take_if(|(serial, retry)| *serial != target.serial || now >= *retry);
         if self.active == Some(target.serial) {
             self.acknowledge(target.serial, Ok(()));
         } else if self.prepared.is_none() {
-            if !target.has(me, &[Ack::FailedLate]) {
+            if self.refused.is_none() {
                 self.prepare(target).await;
             }
         } else if self.cell_has_prepared(target)
@@ -109,7 +123,12 @@ impl Rollout {
                 self.prepared = Some((target.serial, artifact));
                 target.acknowledge(&self.mesh, Ack::Prepared, "");
             }
-            Err(reason) => self.acknowledge(target.serial, Err(reason)),
+            Err(reason) => {
+                self.refused = Some((target.serial, self.mesh.host().clock.now() + RETRY));
+                self.applied
+                    .send_if_modified(|applied| applied.refusal.replace(reason.clone()).is_none());
+                self.acknowledge(target.serial, Err(reason));
+            }
         }
     }
 
@@ -133,7 +152,11 @@ impl Rollout {
     fn run(&mut self, serial: Serial, artifact: Artifact) {
         self.running.apply(artifact.plant());
         self.active = Some(serial);
-        self.applied.send_replace(Applied { artifact: Some(artifact), is_behind: false });
+        self.applied.send_replace(Applied {
+            artifact: Some(artifact),
+            is_behind: false,
+            refusal: None,
+        });
     }
 
     fn acknowledge(&self, serial: Serial, result: Result<(), String>) {
@@ -146,6 +169,7 @@ impl Rollout {
                 let ack = if is_late { Ack::AppliedLate } else { Ack::Applied };
                 deployment.acknowledge(&self.mesh, ack, "");
             }
+            Err(_) if deployment.has(me, &[Ack::Failed, Ack::FailedLate]) => {}
             Err(reason) => {
                 tracing::error!(id = %deployment.id(), %reason, "refused a deployment");
                 let ack = if is_late { Ack::FailedLate } else { Ack::Failed };

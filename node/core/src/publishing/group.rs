@@ -9,7 +9,7 @@ use plantmesh_mesh::{Mesh, NodeId};
 use plantmesh_pubsub::{EncodeError, GroupWriter};
 use tokio::sync::watch;
 
-use super::{Activity, Plan, Roles};
+use super::{Activity, Plan, Role, Roles};
 use crate::ports::Output;
 
 /// Subscribers drop a 16-bit sequence number that jumps this far, until they have heard nothing
@@ -21,7 +21,7 @@ const OUTPUT_RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(crate) enum Order {
     Follow(Arc<Plan>),
-    /// Follow the plan as a standby, since this other node can read more of its sources.
+    /// Follow the plan as a standby, since this other node is better able to publish it.
     Yield(Arc<Plan>, NodeId),
     Leave {
         why: Leave,
@@ -78,6 +78,9 @@ struct Group {
     /// Declared before `turn`, so that a lease is no longer wanted by the time it is given up.
     standing: Option<(Stream, Candidacy)>,
     turn: Option<Turn>,
+    /// Since when every send has failed.
+    failing_since: Option<Mono>,
+    cannot_send: bool,
 }
 
 pub(crate) async fn run(
@@ -86,7 +89,15 @@ pub(crate) async fn run(
     mut orders: watch::Receiver<Order>,
     roles: Roles,
 ) {
-    let mut group = Group { mesh, lease, roles, standing: None, turn: None };
+    let mut group = Group {
+        mesh,
+        lease,
+        roles,
+        standing: None,
+        turn: None,
+        failing_since: None,
+        cannot_send: false,
+    };
     let reason = loop {
         let order = orders.borrow_and_update().clone();
         let plan = match order {
@@ -184,7 +195,28 @@ impl Group {
                 _ if turn.due + interval <= now => now + interval,
                 _ => turn.due + interval,
             };
+            self.note_sending(&result, now, interval);
             self.show(result, now);
+        }
+    }
+
+    /// One failure may be a full socket buffer. Half a TTL of them is a dead output.
+    fn note_sending(&mut self, result: &Result<(), Fault>, now: Mono, interval: Duration) {
+        let cannot_send = match result {
+            Err(Fault::Output(_)) => {
+                now - *self.failing_since.get_or_insert(now) + interval
+                    > self.mesh.timing().ttl() / 2
+            }
+            Ok(()) => {
+                self.failing_since = None;
+                false
+            }
+            Err(_) => return,
+        };
+        if std::mem::replace(&mut self.cannot_send, cannot_send) != cannot_send
+            && let Some(turn) = &mut self.turn
+        {
+            turn.shown = None;
         }
     }
 
@@ -217,10 +249,11 @@ impl Group {
         if let Some(turn) = self.turn.take() {
             turn.tenure.hand_over(successor);
             let successor = self.mesh.roster().borrow().name(successor);
-            self.set_role(
-                Activity::Standby,
-                format!("it has lost a source that {successor} can read, and hands over"),
-            );
+            let reason = match self.cannot_send {
+                true => format!("it could not send, and handed over to {successor}"),
+                false => format!("it lost a source that {successor} can read, and handed over"),
+            };
+            self.set_role(Activity::Standby, reason);
         }
     }
 
@@ -244,7 +277,8 @@ impl Group {
 
     fn set_role(&self, activity: Activity, reason: String) {
         let token = self.turn.as_ref().map(|turn| turn.tenure.token());
-        self.roles.set(&self.lease, activity, token, reason);
+        self.roles
+            .set(&self.lease, Role { activity, token, reason, cannot_send: self.cannot_send });
     }
 }
 

@@ -10,6 +10,8 @@ pub struct Role {
     /// The fencing token, while it holds the lease.
     pub token: Option<u64>,
     pub reason: String,
+    /// Its sends keep failing, or did when it was last active.
+    pub cannot_send: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,13 +28,12 @@ pub enum Activity {
 pub(crate) struct Roles(pub watch::Sender<BTreeMap<String, Role>>);
 
 impl Roles {
-    pub fn set(&self, lease: &str, activity: Activity, token: Option<u64>, reason: String) {
-        let role = Role { activity, token, reason };
+    pub fn set(&self, lease: &str, role: Role) {
         self.0.send_if_modified(|roles| {
             if roles.get(lease) == Some(&role) {
                 return false;
             }
-            let reason = &role.reason;
+            let Role { activity, token, reason, .. } = &role;
             match activity {
                 Activity::Active => {
                     tracing::info!(lease, role = "active", token, reason, "role changed")

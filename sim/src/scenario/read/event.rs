@@ -12,7 +12,7 @@ use crate::scenario::{Action, Change, Event, Operation};
 const DRIFT_MAX: f64 = 0.5;
 
 /// Each action's key, and the keys that may stand beside it.
-const ACTIONS: [(&str, &[&str]); 25] = [
+const ACTIONS: [(&str, &[&str]); 26] = [
     ("isolate", &["for"]),
     ("cut", &["for", "to"]),
     ("bridge", &["for"]),
@@ -28,6 +28,7 @@ const ACTIONS: [(&str, &[&str]); 25] = [
     ("drift", &["for", "rate"]),
     ("clock-jump", &["by"]),
     ("plc-outage", &["for", "source", "silent"]),
+    ("output-outage", &["for"]),
     ("garble", &["for"]),
     ("join", &["witness"]),
     ("switch", &["mode", "force"]),
@@ -191,6 +192,7 @@ impl Reader<'_> {
                 witness: self.switch(table.get("witness")),
                 name: value.toml.as_str()?.to_owned(),
             },
+            "output-outage" => Action::OutputOutage(self.targets(value, at)?),
             "garble" => Action::Garble(self.targets(value, at)?),
             "switch" => {
                 let to = needed("mode", r#""strong""#).and_then(|mode| self.choice(mode, &MODES));
