@@ -127,7 +127,7 @@ impl Router {
             Message::Gossip(message) => parts.gossip.receive(from, message),
             Message::Changes(batch) => parts.documents.receive(from, batch),
             Message::Request { body: Request::Quorum(request), .. }
-                if !request.is_well_formed() =>
+                if !parts.quorum.is_well_formed(from, &request) =>
             {
                 parts.links.drop_malformed(from, "a Raft request");
             }

@@ -189,16 +189,19 @@ impl Library {
         if !self.shelves.contains_key(shelf) && self.shelves.len() >= SHELVES_MAX {
             return Err(DocumentError::TooLarge);
         }
-        let documents = self.shelves.entry(shelf.clone()).or_default();
-        if is_retired(shelf, documents, serial) {
+        if is_retired(shelf, self.shelves.get(shelf).unwrap_or(&BTreeMap::new()), serial) {
             return Err(DocumentError::Retired);
         }
+        let documents = self.shelves.entry(shelf.clone()).or_default();
         let document = documents.entry(serial).or_default();
         let result = edit(document);
         if document.changes.is_empty() {
             documents.remove(&serial);
         }
-        if documents.len() > usize::from(shelf.keep)
+        if documents.is_empty() {
+            // Or changes that were refused would use up the room for shelves.
+            self.shelves.remove(shelf);
+        } else if documents.len() > usize::from(shelf.keep)
             && let Some((serial, retired)) = documents.pop_first()
         {
             self.removed(shelf, serial, &retired);

@@ -21,10 +21,12 @@ use crate::NodeId;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Shelf {
     pub name: String,
+    /// How many documents it holds.
     pub keep: u8,
     /// Whether its documents are written to disk.
     pub durable: bool,
     /// The one node that writes it, if there is one. The shelf goes when that node is removed.
+    /// If it is durable, that node never takes changes to it from a peer.
     pub owner: Option<NodeId>,
 }
 

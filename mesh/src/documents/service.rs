@@ -206,7 +206,12 @@ impl Service {
     fn merge(&self, from: NodeId, batch: Batch) -> bool {
         let mut library = self.library.lock();
         let (roster, before) = (self.links.roster.borrow().clone(), library.digest);
-        let is_welcome = |shelf: &Shelf| !shelf.owner.is_some_and(|owner| roster.has_lost(owner));
+        // A peer cannot be ahead on what this node alone writes and saves. Believing that it is
+        // would retire the document that this node writes to.
+        let is_own = |shelf: &Shelf| shelf.durable && shelf.owner == Some(self.links.me);
+        let is_welcome = |shelf: &Shelf| {
+            !is_own(shelf) && !shelf.owner.is_some_and(|owner| roster.has_lost(owner))
+        };
         for change in batch.into_iter().filter(|(place, _)| is_welcome(&place.shelf)) {
             match library.merge(change) {
                 Ok(Merged::Early) => drop(self.pulls.try_send(from)),

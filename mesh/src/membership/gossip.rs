@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use chitchat::transport::{Socket, Transport};
 use chitchat::{
-    ChitchatConfig, ChitchatHandle, ChitchatId, ChitchatMessage, Deserializable,
+    Chitchat, ChitchatConfig, ChitchatHandle, ChitchatId, ChitchatMessage, Deserializable,
     FailureDetectorConfig, NodeState, Serializable,
 };
 use parking_lot::Mutex;
@@ -25,6 +25,8 @@ use crate::{NodeId, Timing};
 const INBOX_MAX: usize = 256;
 /// Gossip needs a few rounds to hear everyone, so a node that has just started judges nobody.
 const SETTLING_ROUNDS: u32 = 8;
+/// chitchat fills at most one UDP datagram, and decompresses whatever it is given.
+const GOSSIP_BYTES_MAX: usize = 65 << 10;
 const FIRST_CONTACTS_MAX: usize = 4;
 const RESTART_BITS: u32 = 20;
 const ROSTER_KEY: &str = "roster";
@@ -153,7 +155,14 @@ async fn run(
             result = &mut stopped => return result,
         };
         let value = *digest.borrow();
-        chitchat.with_chitchat(|chitchat| chitchat.self_node_state().set(key, value)).await;
+        let set = |chitchat: &mut Chitchat| {
+            // chitchat lets a peer raise this node's own version, and would count on past the end.
+            let own = chitchat.self_node_state();
+            anyhow::ensure!(own.max_version() < u64::MAX, "a false version of this node");
+            own.set(key, value);
+            Ok(())
+        };
+        chitchat.with_chitchat(set).await?;
     }
 }
 
@@ -260,6 +269,10 @@ impl Socket for OverLinks {
 
     async fn recv(&mut self) -> anyhow::Result<(SocketAddr, ChitchatMessage)> {
         while let Some((from, bytes)) = self.arrivals.lock().await.recv().await {
+            if bytes.len() > GOSSIP_BYTES_MAX {
+                self.links.drop_malformed(from, "gossip (too long)");
+                continue;
+            }
             match ChitchatMessage::deserialize(&mut bytes.as_ref()) {
                 Ok(message) => return Ok((address_of(from), message)),
                 Err(error) => self.links.drop_malformed(from, &format!("gossip ({error})")),

@@ -11,14 +11,17 @@ use super::{Quorum, QuorumRequest, QuorumResponse, Shared};
 use crate::NodeId;
 use crate::lease::LeaseCommand;
 
+/// Why the voters gave no answer.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QuorumError {
+    /// The request has had no effect, and never will.
     #[error("the mesh has no quorum; start or reconnect a majority of its voters")]
     Unavailable,
     #[error(
         "the quorum did not answer in time, so the write may or may not take effect; \
          start or reconnect a majority of the voters, and read the key to find out"
     )]
+    /// The write was sent, and may still take effect.
     Unknown,
 }
 

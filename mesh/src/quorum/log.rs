@@ -12,6 +12,7 @@ use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 
 use super::Types;
+use super::vetting::share_a_log;
 use crate::{Saved, Storage, StorageError, wire};
 
 pub(super) const ENTRY_PREFIX: &str = "raft/entry/";
@@ -52,6 +53,20 @@ impl Log {
     /// Once this is saved, a restart replays at least what has been applied by now.
     pub fn save_progress(&self) -> Saved {
         self.storage.put(COMMITTED_KEY, &self.contents.lock().committed)
+    }
+
+    /// Whether these could be in the log of the leader with `vote`. Unless that leader has been
+    /// replaced, its log holds all that is committed here, and all up to any entry of its own.
+    pub fn can_be_leaders(&self, vote: &VoteOf<Types>, ids: &[LogIdOf<Types>]) -> bool {
+        let Contents { entries, vote: own_vote, purged, committed } = &*self.contents.lock();
+        let last = entries.values().next_back().map(|entry| entry.log_id);
+        let shared =
+            last.filter(|last| last.leader_id == vote.leader_id).max(*committed).max(*purged);
+        let Some(shared) = shared.filter(|_| Some(vote) >= own_vote.as_ref()) else { return true };
+        ids.iter().all(|id| match entries.get(&id.index) {
+            Some(entry) if id.index <= shared.index => entry.log_id == *id,
+            _ => share_a_log(id, &shared),
+        })
     }
 
     pub fn len(&self) -> usize {

@@ -11,6 +11,7 @@ mod server;
 mod state;
 #[cfg(test)]
 mod tests;
+mod vetting;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -13,6 +13,7 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{AnyError, RaftNetworkFactory, RaftNetworkV2};
 
+use super::vetting::Question;
 use super::{QuorumRequest, QuorumResponse, Types};
 use crate::host::Delivery;
 use crate::links::Links;
@@ -43,11 +44,14 @@ pub(super) struct Peer {
 
 impl Peer {
     pub async fn call(&self, request: QuorumRequest, patience: Duration) -> Option<QuorumResponse> {
-        let request = Request::Quorum(request);
+        let (question, request) = (Question::of(&request), Request::Quorum(request));
         let call = self.links.call(self.id, Delivery::Urgent, self.timing.resend(), request);
         match self.links.host.clock.timeout(patience, call).await?? {
-            Response::Quorum(response) => Some(response),
-            _ => None,
+            Response::Quorum(response) if question.admits(&response) => Some(response),
+            _ => {
+                self.links.drop_malformed(self.id, "a Raft response");
+                None
+            }
         }
     }
 

@@ -13,7 +13,7 @@ use openraft::{ReadPolicy, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use super::election::Hearing;
-use super::state::{Proposal, Reply, State};
+use super::state::{Proposal, Reply};
 use super::{Quorum, Types};
 use crate::lease::LeaseTable;
 
@@ -58,41 +58,6 @@ pub(crate) enum QuorumResponse {
     Declined,
 }
 
-impl QuorumRequest {
-    /// openraft trusts its peers, and would stop on entries out of order or a broken snapshot.
-    pub fn is_well_formed(&self) -> bool {
-        const COUNT_MAX: u64 = 1 << 62;
-        let is_sane = |id: &LogIdOf<Types>| id.index < COUNT_MAX && id.leader_id.term < COUNT_MAX;
-        let leads = |vote: &VoteOf<Types>| vote.is_committed() && vote.leader_id.term < COUNT_MAX;
-        match self {
-            QuorumRequest::Append(request) => {
-                let ids =
-                    || request.prev_log_id.iter().chain(request.entries.iter().map(|e| &e.log_id));
-                let follows =
-                    |(a, b): (&LogIdOf<Types>, &LogIdOf<Types>)| a.index + 1 == b.index && a < b;
-                leads(&request.vote)
-                    && ids()
-                        .chain(&request.leader_commit)
-                        .all(|id| is_sane(id) && id.leader_id <= request.vote.leader_id)
-                    && (request.prev_log_id.is_some()
-                        || ids().next().is_none_or(|first| first.index == 0))
-                    && ids().zip(ids().skip(1)).all(follows)
-            }
-            QuorumRequest::Vote(request) | QuorumRequest::PreVote(request) => {
-                !request.vote.is_committed() && request.vote.leader_id.term < COUNT_MAX
-            }
-            QuorumRequest::Snapshot { vote, meta, data } => {
-                leads(vote)
-                    && meta
-                        .last_log_id
-                        .is_some_and(|id| is_sane(&id) && id.leader_id <= vote.leader_id)
-                    && crate::wire::decode::<State>(data).is_ok()
-            }
-            _ => true,
-        }
-    }
-}
-
 impl Quorum {
     pub fn serve(&self, request: QuorumRequest) -> BoxFuture<'_, QuorumResponse> {
         Box::pin(async { self.try_serve(request).await.unwrap_or(QuorumResponse::Declined) })
@@ -101,7 +66,12 @@ impl Quorum {
     async fn try_serve(&self, request: QuorumRequest) -> Option<QuorumResponse> {
         let raft = &self.0.raft;
         Some(match request {
-            QuorumRequest::Append(request) => {
+            QuorumRequest::Append(mut request) => {
+                // openraft would take a false position in an earlier term as passed by any entry of
+                // this one. The leader's own first commit follows at once, so this delays nothing.
+                if request.leader_commit.is_some_and(|id| id.leader_id != request.vote.leader_id) {
+                    request.leader_commit = request.leader_commit.min(request.last_log_id());
+                }
                 let _hearing = self.hearing(&request.vote);
                 match raft.append_entries(request).await.ok()? {
                     Ok(last) => QuorumResponse::Appended(last),
