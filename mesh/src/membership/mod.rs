@@ -8,6 +8,8 @@ mod operations;
 mod roster;
 pub(crate) mod sentry;
 pub(crate) mod steward;
+#[cfg(test)]
+pub(crate) mod tests;
 pub(crate) mod upkeep;
 mod voters;
 

@@ -64,6 +64,7 @@ impl Store {
         Store { has_system_keys: true, ..self.clone() }
     }
 
+    /// A strong key needs the quorum. An eventual one is read from this node's copy.
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         self.check(key, [])?;
         self.prepare_read(|keyspace| match keyspace.routing.mode.is_strong_key(key) {
@@ -96,10 +97,12 @@ impl Store {
         self.list_here(prefix, || ())
     }
 
+    /// Follows this node's copy, so it needs no quorum and may be a moment behind.
     pub fn watch(&self, prefix: &str) -> Watch {
         Watch::new(self.clone(), prefix.to_owned(), self.quorum.key_news())
     }
 
+    /// Storing the value that the key already has writes nothing.
     pub async fn put(&self, key: &str, value: Bytes) -> Result<(), StoreError> {
         self.set(key, Some(value)).await
     }

@@ -109,7 +109,7 @@ impl Eventual {
     fn with_book<T>(&self, work: impl FnOnce(&mut Book, &Keyspace, &Roster) -> T) -> T {
         let book = &mut *self.book.lock();
         self.quorum.read(|state| {
-            book.index.follow(&state.keyspace.routing);
+            book.index.follow(&state.keyspace);
             work(book, &state.keyspace, &state.roster)
         })
     }
@@ -132,10 +132,7 @@ impl Eventual {
             if book.unsaved_bytes >= UNSAVED_BYTES_MAX {
                 return Err(StoreError::Busy);
             }
-            // A key that covers its own last strong value takes no further room.
-            let beneath = (!keyspace.values.contains_key(key)).then_some(&keyspace.usage);
-            let sizes = (book.index.size(key), Quota::of(key, value.as_ref()));
-            book.index.usage.check(beneath, &keyspace.quotas, key, sizes)?;
+            book.index.check_quota(keyspace, key, Quota::of(key, value.as_ref()))?;
             let (era, count) = (keyspace.routing.era, book.index.count.saturating_add(1));
             let stamp = Stamp { era, count, wall_ms, writer: me };
             self.record(book, key, Version { stamp, value: value.clone() });
@@ -189,18 +186,25 @@ impl Eventual {
 
     fn read_documents(&self) {
         let book = &mut *self.book.lock();
-        for owner in self.documents.take_changed_owners() {
-            if owner != self.links.me {
-                self.read_document(book, owner);
+        let others = self.documents.take_changed_owners().into_iter();
+        let others = others.filter(|owner| *owner != self.links.me);
+        // Watchers hear only the outcome: half-way, a deletion may be gone and what it hid not yet.
+        let winners = Vec::from_iter(others.flat_map(|owner| self.read_document(book, owner)));
+        self.quorum.read(|state| {
+            book.index.follow(&state.keyspace);
+            for key in winners {
+                let value = visible(&book.index, &state.keyspace, &key).cloned();
+                self.quorum.announce(News::Changed(Change { key, value }));
             }
-        }
+        });
     }
 
-    fn read_document(&self, book: &mut Book, owner: NodeId) {
+    /// Returns the keys whose winner has changed.
+    fn read_document(&self, book: &mut Book, owner: NodeId) -> Vec<String> {
         let (known, mut roster) = book.read.get(&owner).copied().unwrap_or_default();
         let Some((position, entries)) = self.documents.read_after(&Eventual::shelf(owner), known)
         else {
-            return;
+            return Vec::new();
         };
         let mut versions: BTreeMap<String, Option<Version>> = BTreeMap::new();
         if position.serial != known.serial {
@@ -232,13 +236,7 @@ impl Eventual {
             book.read.insert(owner, (position, roster));
         }
         book.may_have_garbage = true;
-        self.quorum.read(|state| {
-            book.index.follow(&state.keyspace.routing);
-            for key in winners {
-                let value = visible(&book.index, &state.keyspace, &key).cloned();
-                self.quorum.announce(News::Changed(Change { key, value }));
-            }
-        });
+        winners
     }
 
     /// Every node whose copy of a departed member's document is as new as the remover's takes over
@@ -310,7 +308,7 @@ impl Eventual {
         let mut garbage = Vec::new();
         if must_renew || (is_check_due && std::mem::take(&mut book.may_have_garbage)) {
             garbage = self.quorum.read(|state| {
-                book.index.follow(&state.keyspace.routing);
+                book.index.follow(&state.keyspace);
                 // Others drop what a switch has imported. To a node that has missed the switch, its
                 // own deletions then only seem to have nothing left to hide.
                 let is_up_to_date = book.latest_era <= state.keyspace.routing.era;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use super::keyspace::Keyspace;
-use super::quota::Usage;
+use super::quota::{self, Usage};
 use super::routing::Routing;
-use super::{Quota, Version};
+use super::{Quota, QuotaExceeded, Version};
 use crate::{NodeId, Roster};
 
 #[derive(Default)]
@@ -16,6 +16,10 @@ pub(super) struct Index {
     routing: Routing,
     /// Of the live winners.
     pub usage: Usage,
+    /// The size of the last strong value of each key that has become eventual again.
+    beneath: BTreeMap<String, Quota>,
+    /// Of those that a live write covers. They count against no quota.
+    covered: Usage,
     /// The highest count in any stamp seen.
     pub count: u64,
 }
@@ -26,17 +30,41 @@ fn winner_of(copies: &[(NodeId, Version)]) -> Option<&(NodeId, Version)> {
 }
 
 impl Index {
-    pub fn follow(&mut self, routing: &Routing) {
+    pub fn follow(&mut self, Keyspace { routing, values, .. }: &Keyspace) {
         if self.routing.era != routing.era {
             self.routing = routing.clone();
-            let mut usage = Usage::default();
-            self.keys.keys().for_each(|key| usage.replace(key, Quota::default(), self.size(key)));
-            self.usage = usage;
+            let beneath = values.iter().filter(|(key, _)| !routing.mode.is_strong_key(key));
+            self.beneath =
+                beneath.map(|(key, value)| (key.clone(), Quota::of(key, Some(value)))).collect();
+            let (mut usage, mut covered) = (Usage::default(), Usage::default());
+            for key in self.keys.keys() {
+                usage.replace(key, Quota::default(), self.size(key));
+                covered.replace(key, Quota::default(), self.covered_size(key));
+            }
+            (self.usage, self.covered) = (usage, covered);
         }
     }
 
     pub fn era(&self) -> u64 {
         self.routing.era
+    }
+
+    /// Whether the key may grow to `size`, counting what a reader sees of both layers.
+    pub fn check_quota(
+        &self,
+        keyspace: &Keyspace,
+        key: &str,
+        size: Quota,
+    ) -> Result<(), QuotaExceeded> {
+        let old = self.live(key).map_or(keyspace.values.get(key), |version| version.value.as_ref());
+        let used = |prefix: Option<&str>| {
+            self.usage.of(prefix).plus(keyspace.usage.of(prefix)).minus(self.covered.of(prefix))
+        };
+        quota::check(used, &keyspace.quotas, key, (Quota::of(key, old), size))
+    }
+
+    fn covered_size(&self, key: &str) -> Quota {
+        self.beneath.get(key).filter(|_| self.live(key).is_some()).copied().unwrap_or_default()
     }
 
     /// The winning write to the key, unless a switch has overtaken it.
@@ -54,7 +82,7 @@ impl Index {
         keys.filter_map(|key| Some((key, self.live(key)?)))
     }
 
-    pub fn size(&self, key: &str) -> Quota {
+    fn size(&self, key: &str) -> Quota {
         Quota::of(key, self.live(key).and_then(|version| version.value.as_ref()))
     }
 
@@ -65,6 +93,7 @@ impl Index {
     /// Sets or, with `None`, removes the owner's copy. Returns whether the winner changed.
     pub fn set(&mut self, owner: NodeId, key: &str, version: Option<Version>) -> bool {
         let (size, stamp) = (self.size(key), self.live(key).map(|version| version.stamp));
+        let covered = self.covered_size(key);
         let copies = self.keys.entry(key.to_owned()).or_default();
         copies.retain(|(other, _)| *other != owner);
         if let Some(version) = version {
@@ -75,6 +104,7 @@ impl Index {
             self.keys.remove(key);
         }
         self.usage.replace(key, size, self.size(key));
+        self.covered.replace(key, covered, self.covered_size(key));
         stamp != self.live(key).map(|version| version.stamp)
     }
 

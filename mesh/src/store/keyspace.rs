@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::quota::Usage;
+use super::quota::{self, Usage};
 use super::routing::{PREFIXES_MAX, Routing};
 use super::switch::{SwitchCommand, Switches};
 use super::{Change, Fence, Quota, QuotaExceeded};
@@ -109,7 +109,8 @@ impl Keyspace {
             _ => {}
         }
         let sizes = (Quota::of(&key, found), Quota::of(&key, value.as_ref()));
-        self.usage.check(None, &self.quotas, &key, sizes).map_err(Rejection::Quota)?;
+        quota::check(|prefix| self.usage.of(prefix), &self.quotas, &key, sizes)
+            .map_err(Rejection::Quota)?;
         if found != value.as_ref() {
             self.switches.note_write(&key);
             self.set(key.clone(), value.clone());

@@ -30,6 +30,7 @@ pub use watch::{Change, Watch};
 
 use crate::{NodeId, QuorumError};
 
+/// Counted in UTF-8.
 pub const KEY_BYTES_MAX: usize = 512;
 pub const VALUE_BYTES_MAX: usize = 64 << 10;
 

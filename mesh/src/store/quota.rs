@@ -23,10 +23,11 @@ impl Quota {
     }
 
     pub(super) fn plus(self, other: Quota) -> Quota {
-        Quota { keys: self.keys + other.keys, bytes: self.bytes + other.bytes }
+        let keys = self.keys.saturating_add(other.keys);
+        Quota { keys, bytes: self.bytes.saturating_add(other.bytes) }
     }
 
-    fn minus(self, other: Quota) -> Quota {
+    pub(super) fn minus(self, other: Quota) -> Quota {
         let keys = self.keys.saturating_sub(other.keys);
         Quota { keys, bytes: self.bytes.saturating_sub(other.bytes) }
     }
@@ -74,32 +75,27 @@ impl Usage {
         }
     }
 
-    /// Whether `old` may become `new`, with `beside` counted in. What does not grow always may.
-    pub(super) fn check(
-        &self,
-        beside: Option<&Usage>,
-        quotas: &BTreeMap<String, Quota>,
-        key: &str,
-        (old, new): (Quota, Quota),
-    ) -> Result<(), QuotaExceeded> {
-        let prefix = prefix_of(key);
-        let layers = || beside.into_iter().chain([self]);
-        let is_over = |used: Quota, quota: Quota| {
-            let after = used.minus(old).plus(new);
-            (new.keys > old.keys && after.keys > quota.keys)
-                || (new.bytes > old.bytes && after.bytes > quota.bytes)
-        };
-        let used = layers().filter_map(|usage| usage.by_prefix.get(prefix).copied());
-        let quota = quotas.get(prefix).copied().unwrap_or(Quota::DEFAULT);
-        if is_over(used.fold(Quota::default(), Quota::plus), quota) {
-            return Err(QuotaExceeded { prefix: Some(prefix.to_owned()), quota });
-        }
-        if is_over(
-            layers().map(|usage| usage.total).fold(Quota::default(), Quota::plus),
-            Quota::TOTAL,
-        ) {
-            return Err(QuotaExceeded { prefix: None, quota: Quota::TOTAL });
-        }
-        Ok(())
+    /// For `None`, the total.
+    pub(super) fn of(&self, prefix: Option<&str>) -> Quota {
+        prefix.map_or(self.total, |prefix| self.by_prefix.get(prefix).copied().unwrap_or_default())
     }
+}
+
+/// Whether `old` may become `new`. What does not grow always may.
+pub(super) fn check(
+    used: impl Fn(Option<&str>) -> Quota,
+    quotas: &BTreeMap<String, Quota>,
+    key: &str,
+    (old, new): (Quota, Quota),
+) -> Result<(), QuotaExceeded> {
+    let own = quotas.get(prefix_of(key)).copied().unwrap_or(Quota::DEFAULT);
+    for (prefix, quota) in [(Some(prefix_of(key)), own), (None, Quota::TOTAL)] {
+        let after = used(prefix).minus(old).plus(new);
+        if (new.keys > old.keys && after.keys > quota.keys)
+            || (new.bytes > old.bytes && after.bytes > quota.bytes)
+        {
+            return Err(QuotaExceeded { prefix: prefix.map(str::to_owned), quota });
+        }
+    }
+    Ok(())
 }

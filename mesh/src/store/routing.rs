@@ -64,9 +64,11 @@ impl Routing {
     }
 
     pub(super) fn has_room_for(&self, mode: &Mode) -> bool {
-        let gained = mode.gained_over(&self.mode).filter(|p| !self.imported.contains_key(*p));
-        mode.strong_prefixes.len() <= PREFIXES_MAX
-            && (mode.is_strong || self.imported.len() + gained.count() <= PREFIXES_MAX)
+        mode.strong_prefixes.len() <= PREFIXES_MAX && {
+            let mut after = self.clone();
+            after.change_to(mode.clone());
+            after.imported.len() <= PREFIXES_MAX
+        }
     }
 
     pub(super) fn change_to(&mut self, mode: Mode) {
