@@ -92,6 +92,7 @@ impl Backup {
         Ok(rest)
     }
 
+    /// Reads what [`encrypt`](Backup::encrypt) wrote, and blocks for as long.
     pub fn decrypt(file: &[u8], passphrase: &[u8]) -> Result<Backup, BackupError> {
         let rest = Backup::check_format(file)?;
         let open = || {

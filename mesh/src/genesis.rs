@@ -1,5 +1,5 @@
 //! The ways in which a quorum begins: from nothing, from a backup, or from a survivor's records.
-//! Each works on a [`Storage`] that no node runs on, which must be opened again before a start.
+//! Each works on a [`Storage`] that no node runs on, and leaves it ready for a start.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -110,5 +110,5 @@ async fn begin(
 ) -> Result<(), StorageError> {
     edits.extend(offline::seed(enrolment.me, state));
     edits.insert(Enrolment::KEY.into(), Some(wire::encode(&enrolment)));
-    storage.write(edits, None).or_fault().await
+    storage.prepare(edits).await
 }

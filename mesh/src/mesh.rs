@@ -47,6 +47,7 @@ pub enum StartError {
 /// What a node is started with.
 #[derive(Clone)]
 pub struct NodeOptions {
+    /// Opens this node's copy of the key ring. It must be the one that it enrolled with.
     pub sealing: SealingKey,
     /// A new address or cell, which the node then tells the mesh of. `None` keeps the old.
     pub address: Option<Address>,
@@ -56,6 +57,7 @@ pub struct NodeOptions {
 /// How much a node holds. None of it depends on the mesh's age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Footprint {
+    /// Raft entries that no snapshot has replaced yet.
     pub log_entries: usize,
     pub document_bytes: usize,
     /// Eventual writes in all nodes' documents, overwritten ones and deletions included.
@@ -153,10 +155,12 @@ impl Mesh {
         &self.parts.storage
     }
 
+    /// Who belongs to the mesh, alive or not, as far as this node knows.
     pub fn roster(&self) -> watch::Receiver<Arc<Roster>> {
         self.parts.links.roster.clone()
     }
 
+    /// Who is alive, as far as this node can hear.
     pub fn peers(&self) -> watch::Receiver<Arc<Peers>> {
         self.parts.gossip.peers.clone()
     }

@@ -103,6 +103,7 @@ impl Saved {
 }
 
 impl Storage {
+    /// Reads the whole file, or creates it. It stays open until the host's tasks end.
     pub async fn open(host: &Host, disk: Arc<dyn Disk>) -> Result<Storage, StorageError> {
         let file = File { disk, database: Arc::default() };
         let loaded = file.with_database(read_all).await.map_err(StorageError::Disk)?;
@@ -139,6 +140,7 @@ impl Storage {
         records.map(|(key, bytes)| decode_record(&key, &bytes)).collect()
     }
 
+    /// Queues a record. [`take`](Storage::take) finds it when the file is next opened.
     pub fn put(&self, key: &str, value: &impl Serialize) -> Saved {
         self.write([(key.to_owned(), Some(wire::encode(value)))], None)
     }
@@ -155,6 +157,19 @@ impl Storage {
         queue.last_ticket += 1;
         self.0.queued.notify_one();
         Saved { ticket: queue.last_ticket, progress: self.0.progress.subscribe() }
+    }
+
+    /// Saves the edits, and lets them be taken as if the file had been opened with them.
+    pub(crate) async fn prepare(&self, edits: Edits) -> Result<(), StorageError> {
+        self.write(edits.clone(), None).or_fault().await?;
+        let mut loaded = self.0.loaded.lock();
+        for (key, value) in edits {
+            match value {
+                Some(value) => loaded.insert(key, value),
+                None => loaded.remove(&key),
+            };
+        }
+        Ok(())
     }
 
     /// How many commits the file has taken in its life. It goes back only with an old copy of it.

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Timing {
+    /// A TTL of 200 ms.
     #[default]
     Standard,
+    /// A TTL of 75 ms.
     Fast,
     /// For Wi-Fi, SD cards and busy hypervisors.
     Relaxed,

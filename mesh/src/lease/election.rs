@@ -10,6 +10,7 @@ use crate::{NodeId, Timing};
 /// Where a node stands in an election.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
+    /// `leader` holds the lease in this node's copy of the table, and may be dead.
     Follower {
         leader: Option<NodeId>,
     },

@@ -65,6 +65,7 @@ pub enum Origin {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lease {
     pub holder: NodeId,
+    /// The fencing token: higher than that of every earlier lease, of any key.
     pub token: u64,
     pub grants: Vec<Grant>,
     pub origin: Origin,
@@ -131,6 +132,7 @@ struct Counter {
     is_in_doubt: bool,
 }
 
+/// Who holds which lease, as the quorum has committed it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LeaseTable {
     voters: BTreeSet<NodeId>,
@@ -188,6 +190,7 @@ impl LeaseTable {
         self.leases.iter()
     }
 
+    /// No number of this claim from here up has been used.
     pub fn ceiling(&self, claim: &str) -> u64 {
         self.counters.get(claim).map_or(0, |counter| counter.ceiling)
     }

@@ -19,6 +19,7 @@ pub enum Promise {
     RanOut { ago: Duration },
 }
 
+/// One voter's promises, which it keeps in memory only.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Voter {
     booted: Mono,

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{NodeId, Roster};
-use crate::{Storage, StorageError};
+use crate::{Storage, StorageError, wire};
 
 /// Tells one mesh from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,8 +20,8 @@ pub struct Enrolment {
 impl Enrolment {
     pub(crate) const KEY: &str = "enrolment";
 
-    /// After this, [`Mesh::start`](crate::Mesh::start) works on the file once it is opened again.
+    /// After this, [`Mesh::start`](crate::Mesh::start) works on `storage`.
     pub async fn save(&self, storage: &Storage) -> Result<(), StorageError> {
-        storage.put(Enrolment::KEY, self).or_fault().await
+        storage.prepare([(Enrolment::KEY.into(), Some(wire::encode(self)))].into()).await
     }
 }

@@ -67,6 +67,7 @@ fn checksum(body: &[u8]) -> [u8; 3] {
     [digest[0], digest[1], digest[2]]
 }
 
+/// What a newcomer presents to its inviter. [`Invitation::request`] makes one.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JoinRequest {
     pub(crate) secret: [u8; 16],
@@ -74,6 +75,7 @@ pub struct JoinRequest {
     pub(crate) is_replacement: bool,
 }
 
+/// Why an inviter did not let a newcomer in.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum JoinRefusal {
     #[error("the mesh does not know this invitation; get a new one with `plantmesh invite`")]

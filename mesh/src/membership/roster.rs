@@ -47,6 +47,7 @@ pub struct Profile {
     pub name: String,
     /// Where the other nodes reach it.
     pub address: Address,
+    /// The group of nodes that it works in. The mesh only passes it on.
     pub cell: String,
     /// It is there to vote, and is preferred for that.
     pub is_witness: bool,
@@ -60,6 +61,7 @@ pub struct Profile {
 pub struct ProfileError(String);
 
 impl Profile {
+    /// Checks the name and the cell.
     pub fn validate(&self) -> Result<(), ProfileError> {
         Profile::validate_name(&self.name).and(Profile::validate_name(&self.cell))
     }
@@ -78,14 +80,17 @@ impl Profile {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Duty {
     Serving,
+    /// It should be given no work until an operator says otherwise.
     Maintenance,
     /// It is removed as soon as it holds no lease and no vote.
     Leaving,
 }
 
+/// A node as the roster lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub key: PublicKey,
+    /// What its copy of the key ring is encrypted to.
     pub sealing: SealingPublicKey,
     pub profile: Profile,
     pub duty: Duty,
@@ -136,6 +141,7 @@ impl Roster {
         roster
     }
 
+    /// Rises with every change.
     pub fn version(&self) -> u64 {
         self.version
     }

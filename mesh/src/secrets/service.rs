@@ -17,11 +17,13 @@ pub const SECRET_BYTES_MAX: usize = 8 << 10;
 pub struct Secret(Vec<u8>);
 
 impl Secret {
+    /// The bytes in clear. Keep them out of logs, files and replies.
     pub fn expose(&self) -> &[u8] {
         &self.0
     }
 }
 
+/// What can be shown of the ring and its records, none of which is secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyRingStatus {
     /// Counts up from 1 with each rotation.
@@ -100,6 +102,7 @@ impl Secrets {
         KeyRingStatus { key_id: vault.key_id, holders, secrets: secrets.collect() }
     }
 
+    /// Adds or replaces a secret. It needs the quorum.
     pub async fn set(&self, name: &str, value: &[u8]) -> Result<(), SecretError> {
         check_name(name)?;
         if !(1..=SECRET_BYTES_MAX).contains(&value.len()) {
@@ -112,6 +115,7 @@ impl Secrets {
         .await
     }
 
+    /// It needs the quorum, and fails if there is no such secret.
     pub async fn delete(&self, name: &str) -> Result<(), SecretError> {
         check_name(name)?;
         match self.commit(VaultCommand::Set { name: name.to_owned(), record: None }).await? {

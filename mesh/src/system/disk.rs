@@ -16,6 +16,7 @@ pub struct FileDisk {
 }
 
 impl FileDisk {
+    /// The file is opened, or created, by [`Storage::open`](crate::Storage::open).
     pub fn new(path: impl Into<PathBuf>) -> io::Result<FileDisk> {
         let (jobs, queue) = mpsc::sync_channel::<Job>(1);
         let thread = std::thread::Builder::new().name("disk".into());

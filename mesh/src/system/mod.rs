@@ -7,6 +7,8 @@ mod identity;
 mod join;
 mod link;
 mod quic;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod tls;
 

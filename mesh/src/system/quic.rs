@@ -27,6 +27,7 @@ const ADDRESSES_MAX: usize = 4;
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 const REDIAL_PAUSE_WHEN_REFUSED: Duration = Duration::from_secs(1);
 
+/// The [`Network`] of a real machine, encrypted and authenticated by the nodes' own keys.
 pub struct Quic {
     socket: quinn::Endpoint,
     runtime: Handle,
@@ -37,6 +38,7 @@ pub struct Quic {
 }
 
 impl Quic {
+    /// Opens the UDP port. Calls are answered once a [`Mesh`](crate::Mesh) has started on it.
     pub fn bind(
         threads: &Threads,
         identity: &Identity,

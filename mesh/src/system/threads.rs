@@ -44,6 +44,7 @@ impl Threads {
         self.host.clone()
     }
 
+    /// The lane's runtime, for libraries that need one.
     pub fn handle(&self, lane: Lane) -> Handle {
         self.lanes.handle(lane).clone()
     }
