@@ -46,13 +46,14 @@ impl Peer {
     pub async fn call(&self, request: QuorumRequest, patience: Duration) -> Option<QuorumResponse> {
         let (question, request) = (Question::of(&request), Request::Quorum(request));
         let call = self.links.call(self.id, Delivery::Urgent, self.timing.resend(), request);
-        match self.links.host.clock.timeout(patience, call).await?? {
-            Response::Quorum(response) if question.admits(&response) => Some(response),
-            _ => {
-                self.links.drop_malformed(self.id, "a Raft response");
-                None
-            }
+        let response = match self.links.host.clock.timeout(patience, call).await?? {
+            Response::Quorum(response) => question.vet(self.id, response),
+            _ => None,
+        };
+        if response.is_none() {
+            self.links.drop_malformed(self.id, "a Raft response");
         }
+        response
     }
 
     async fn ballot(

@@ -2,6 +2,7 @@
 //! messages are turned away here.
 
 use openraft::EntryPayload;
+use openraft::raft::{SnapshotResponse, VoteResponse};
 use openraft::type_config::alias::{LogIdOf, VoteOf};
 
 use super::{Quorum, QuorumRequest, QuorumResponse, State, Types};
@@ -69,12 +70,35 @@ pub(super) struct Question {
 
 impl Question {
     pub fn of(request: &QuorumRequest) -> Question {
-        let QuorumRequest::Append(request) = request else { return Question::default() };
-        let (previous, last) = (request.prev_log_id, request.last_log_id());
-        Question { vote: Some(request.vote), previous, last }
+        let under = |vote: &Vote| Question { vote: Some(*vote), ..Question::default() };
+        match request {
+            QuorumRequest::Append(request) => {
+                let (previous, last) = (request.prev_log_id, request.last_log_id());
+                Question { previous, last, ..under(&request.vote) }
+            }
+            QuorumRequest::Vote(request) | QuorumRequest::PreVote(request) => under(&request.vote),
+            QuorumRequest::Snapshot { vote, .. } => under(vote),
+            _ => Question::default(),
+        }
     }
 
-    pub fn admits(&self, response: &QuorumResponse) -> bool {
+    /// The answer as openraft may see it, or `None` if it is malformed.
+    pub fn vet(&self, from: NodeId, mut response: QuorumResponse) -> Option<QuorumResponse> {
+        // Told of a later vote for itself, openraft would take it and go on under the older one.
+        // So it is told only of the term.
+        if let QuorumResponse::HigherVote(vote)
+        | QuorumResponse::Vote(VoteResponse { vote, .. })
+        | QuorumResponse::Snapshot(SnapshotResponse { vote, .. }) = &mut response
+            && let Some(asked) = self.vote.map(|vote| vote.leader_id)
+            && vote.leader_id.node_id == asked.node_id
+            && vote.leader_id.term > asked.term
+        {
+            *vote = Vote::new(vote.leader_id.term, from);
+        }
+        self.admits(&response).then_some(response)
+    }
+
+    fn admits(&self, response: &QuorumResponse) -> bool {
         match response {
             QuorumResponse::Appended(last) => *last == self.last,
             QuorumResponse::Conflict { log_id, hint } => {
