@@ -10,11 +10,14 @@ use automerge::{
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{DocumentError, Entries};
 
 const BYTES_MAX: usize = 64 << 20;
 const CHANGES_MAX: usize = 10_000;
+/// automerge's code for the only type of chunk that nodes exchange.
+const UNCOMPRESSED_CHANGE: u8 = 1;
 
 /// Who made a change. Each run of a node is a new author, since it may have lost changes that its
 /// peers still hold.
@@ -115,6 +118,12 @@ pub(super) fn entries_of(change: &[u8]) -> Vec<(String, Bytes)> {
 }
 
 fn parse(change: &[u8]) -> Option<Change> {
+    // automerge allocates by the lengths in a change without looking at its checksum, and would
+    // inflate a compressed one. The checksum follows four magic bytes, and covers the rest.
+    let (checksum, body) = change.get(4..)?.split_at_checked(4)?;
+    if body.first() != Some(&UNCOMPRESSED_CHANGE) || !Sha256::digest(body).starts_with(checksum) {
+        return None;
+    }
     contained(|| Change::try_from(change).ok())
 }
 

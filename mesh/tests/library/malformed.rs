@@ -129,8 +129,7 @@ async fn disturb_a_mesh(seed: u64) -> (BTreeMap<[u8; 4], usize>, Vec<String>) {
     let failures = nodes.iter().filter_map(|node| node.failed().now_or_never());
     let failures = failures.filter(|cause| !cause.contains("has been removed from the mesh"));
     // automerge's panics are caught at the call, and cost only the change that caused them.
-    let is_contained = |panic: &String| panic.contains("/automerge-") || panic.contains("/hexane-");
-    let panics = PANICS.take().into_iter().filter(|panic| !is_contained(panic));
+    let panics = PANICS.take().into_iter().filter(|panic| !panic.contains("/automerge-"));
     let allocation = Some(LARGEST_ALLOCATION.take()).filter(|bytes| *bytes > 0);
     let allocation = allocation.map(|bytes| format!("an allocation of {bytes} bytes"));
     let sent = sent.lock().clone();
