@@ -2,6 +2,7 @@
 //!
 //! Whatever goes wrong panics. The logs of a failure are printed, and its directory is kept.
 
+mod api;
 pub mod chaos;
 mod cluster;
 mod line;
@@ -16,6 +17,7 @@ pub mod stream;
 mod subscriber;
 mod wait;
 
+pub use api::{Api, Reply};
 pub use cluster::Cluster;
 pub use line::{GROUP_ID, INTERVAL, KEEP_ALIVE, Line, PUBLISHER_ID, WRITER_IDS};
 pub use machine::Machine;

@@ -1,5 +1,6 @@
 //! One node: its data directory, its addresses and its `plantmesh run`.
 
+use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -49,6 +50,24 @@ impl Node {
     #[track_caller]
     pub fn plantmesh(&self, arguments: &[&str]) -> Output {
         self.machine.plantmesh(&[arguments, &["--dir", self.dir.to_str().unwrap()]].concat())
+    }
+
+    /// The same, without waiting for its end.
+    pub fn start_plantmesh(&self, arguments: &[&str]) -> Process {
+        let arguments = [arguments, &["--dir", self.dir.to_str().unwrap()]].concat();
+        self.machine.start_plantmesh(arguments[0], &arguments)
+    }
+
+    /// The same, with this on its standard input, which passes through no file.
+    #[track_caller]
+    pub fn plantmesh_with_input(&self, arguments: &[&str], input: &str) -> Output {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let mut command = self.machine.command(&crate::scratch::binary());
+        command.args(arguments).arg("--dir").arg(&self.dir).stdin(reader);
+        let process = Process::start(arguments[0], &mut command, &self.machine.scratch);
+        writer.write_all(input.as_bytes()).unwrap();
+        drop(writer);
+        process.finish()
     }
 
     #[track_caller]
