@@ -5,25 +5,16 @@ use std::io::{BufRead, BufReader};
 use std::net::UdpSocket;
 use std::process::Command;
 
-use plantmesh_tests::{Cluster, Machine, Node, Signal, wait_until};
+use plantmesh_tests::{Api, Cluster, Machine, Node, Signal, wait_until};
 use serde_json::Value;
 
 fn lone_node(machine: &Machine) -> Cluster {
     Cluster::form(vec![Node::new("a", machine)], "relaxed")
 }
 
-fn admin_token(node: &Node) -> String {
-    fs::read_to_string(node.dir.join("admin.token")).unwrap().trim().to_owned()
-}
-
 fn ask(node: &Node, method: &str, path: &str) -> (u16, Value) {
-    let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-    let request = ureq::http::Request::builder()
-        .method(method)
-        .uri(format!("http://{}{path}", node.admin))
-        .header("Authorization", format!("Bearer {}", admin_token(node)));
-    let mut response = config.build().new_agent().run(request.body(()).unwrap()).unwrap();
-    (response.status().as_u16(), response.body_mut().read_json().unwrap())
+    let reply = Api::of(node).ask(method, path, "");
+    (reply.status, reply.json())
 }
 
 #[test]
@@ -68,7 +59,7 @@ fn a_join_on_a_taken_port_keeps_its_invitation() {
 fn a_url_and_a_token_reach_a_node_past_any_proxy() {
     let mut machine = Machine::loopback();
     let cluster = lone_node(&machine);
-    let (url, token) = (format!("http://{}", cluster["a"].admin), admin_token(&cluster["a"]));
+    let (url, token) = (format!("http://{}", cluster["a"].admin), Api::of(&cluster["a"]).token);
     let dead_proxy = format!("ALL_PROXY=http://{}", Node::new("unused", &machine).admin);
     machine.prefix = ["env", "NO_PROXY=", "no_proxy=", &dead_proxy].map(String::from).into();
 

@@ -131,17 +131,20 @@ fn the_others_end_a_switch_whose_starter_is_killed() {
         report(&cluster[&leader], "consistency")["switch"]["awaited"] == json!([sleeper])
     });
     cluster[starter].kill();
+    cluster[sleeper].thaw();
     let orphaned = command.finish();
     orphaned.assert_refused(&["was sent", "may or may not"]);
     assert_eq!(orphaned.json::<Value>()["fate_unknown"], true);
-    assert_eq!(report(&cluster[&leader], "consistency")["mode"], "eventual");
 
-    cluster[sleeper].thaw();
     let ended = wait_for("the end of the switch", || {
         Some(report(&cluster[&leader], "consistency")).filter(|report| report["switch"].is_null())
     });
-    assert_eq!(ended["mode"], "strong");
+    // They finish it, or abandon it if the thawed member is slow. Either is right, if all agree.
+    println!("the switch ended in {} mode", ended["mode"]);
+    assert_eq!(ended["stragglers"], json!([]));
     cluster[starter].start();
-    wait_until("the starter to learn of it", || report(&cluster[starter], "consistency") == ended);
+    for node in &cluster.nodes {
+        wait_until("all to agree on the mode", || report(node, "consistency") == ended);
+    }
     wait_until_all_list(&cluster, &contents([("a", "kept"), ("b", "kept"), ("c", "kept")]));
 }

@@ -25,7 +25,10 @@ pub enum DeployError {
     Document(#[from] DocumentError),
     #[error("the deployment was sent to the other nodes, but not saved on this one: {0}")]
     Storage(#[from] StorageError),
-    #[error("in strong mode a deployment must be confirmed by the quorum: {0}")]
+    #[error(
+        "nothing was deployed, because in strong mode the quorum must confirm a deployment; \
+         start or reconnect a majority of the voters"
+    )]
     Unconfirmed(#[from] StoreError),
 }
 

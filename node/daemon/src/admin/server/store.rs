@@ -1,6 +1,7 @@
 //! The routes of the shared store, and what the routes of its modes and secrets share with them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
@@ -23,6 +24,7 @@ use crate::admin::store::{
 };
 
 const WATCHERS_MAX: usize = 64;
+const FRESHEN_PATIENCE: Duration = Duration::from_secs(2);
 /// Room for a swap of the largest values, with every byte escaped.
 const BODY_BYTES_MAX: usize = 16 * VALUE_BYTES_MAX;
 
@@ -157,7 +159,7 @@ fn quota_report((prefix, (used, max)): (String, (Quota, Quota))) -> QuotaReport 
 /// Lets a report show what was just done through another node. Without a quorum, this node's own
 /// copy has to do.
 pub(super) async fn freshen(mesh: &Mesh) {
-    let _ = mesh.catch_up(mesh.timing().ttl() * 3).await;
+    let _ = mesh.catch_up(FRESHEN_PATIENCE).await;
 }
 
 pub(super) fn bytes(body: RawBody) -> Result<Bytes, Refusal> {
