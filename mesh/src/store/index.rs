@@ -6,7 +6,7 @@ use std::ops::Bound;
 use super::keyspace::Keyspace;
 use super::quota::{self, Usage};
 use super::routing::Routing;
-use super::{Quota, QuotaExceeded, Version};
+use super::{Quota, QuotaExceeded, Stamp, Version};
 use crate::{NodeId, Roster};
 
 #[derive(Default)]
@@ -164,6 +164,22 @@ impl Index {
         missed
             .map(|(key, version)| (key.clone(), version.clone(), self.live(key).is_some()))
             .collect()
+    }
+
+    /// A forced switch may import an old copy of a straggler's write. If the straggler has dropped
+    /// that write since, something overwrote it: a write that is still here, or a deletion that has
+    /// been forgotten and is made again, with a stamp that any real write beats.
+    pub fn corrections(&self, me: NodeId, keyspace: &Keyspace) -> Vec<(String, Version, bool)> {
+        let correction = |(key, imported): (&String, Stamp)| {
+            let copies = self.keys.get(key).map_or(&[][..], Vec::as_slice);
+            let stamp = Stamp { wall_ms: imported.wall_ms.saturating_add(1), ..imported };
+            let known =
+                winner_of(copies).map(|(_, version)| version).filter(|v| v.stamp >= imported);
+            let is_dropped = copies.iter().all(|(owner, _)| *owner != me);
+            let version = known.cloned().unwrap_or(Version { stamp, value: None });
+            (is_dropped && self.live(key).is_none()).then(|| (key.clone(), version, false))
+        };
+        keyspace.switches.imports_from(me).filter_map(correction).collect()
     }
 }
 

@@ -100,6 +100,15 @@ impl Switches {
         }
     }
 
+    /// The writes of a straggler that were imported while it was away.
+    pub(super) fn imports_from(&self, node: NodeId) -> impl Iterator<Item = (&String, Stamp)> {
+        let last_followed = self.stragglers.get(&node);
+        self.touched.iter().filter_map(move |(key, touch)| {
+            let stamp = touch.imported.filter(|stamp| stamp.writer == node)?;
+            last_followed?.is_live(key, stamp).then_some((key, stamp))
+        })
+    }
+
     pub fn forget_straggler(&mut self, node: NodeId) {
         self.stragglers.remove(&node);
         if self.stragglers.is_empty() {

@@ -187,12 +187,16 @@ impl Store {
         let node = self.links.me;
         let (era, writes) = self.eventual.view(|index, keyspace| {
             let last_followed = keyspace.switches.stragglers.get(&node);
-            (keyspace.routing.era, last_followed.map(|routing| index.late_writes(node, routing)))
+            let late = last_followed.map(|routing| index.late_writes(node, routing));
+            (
+                keyspace.routing.era,
+                [late.unwrap_or_default(), index.corrections(node, keyspace)].concat(),
+            )
         });
         let known = self.consistency().conflicts;
         let size = |(key, version, _): &(String, Version, bool)| weight(key, version);
         let command = |writes, is_last| SwitchCommand::Late { node, era, writes, is_last };
-        self.commit_in_chunks(writes.unwrap_or_default(), size, command).await?;
+        self.commit_in_chunks(writes, size, command).await?;
         let now = self.consistency().conflicts;
         let first_new =
             known.last().and_then(|last| now.iter().rposition(|conflict| conflict == last));
