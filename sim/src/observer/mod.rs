@@ -96,10 +96,20 @@ impl Observer {
             self.next_bounds_check = world.now() + BOUNDS_CHECK_EVERY;
             for machine in world.machines().iter() {
                 bounds::judge(world, machine, self.artifact_bytes, &mut self.findings);
+                self.judge_drops(world, machine);
             }
         }
         for counter in Vec::from_iter(self.watched.keys().cloned()) {
             self.judge_silence(world, &counter);
+        }
+    }
+
+    /// The guards against malformed messages must never catch an honest one.
+    fn judge_drops(&mut self, world: &World, machine: &Machine) {
+        let dropped = machine.node().map_or(0, |node| node.mesh().malformed_messages());
+        if dropped > 0 && !world.fired.lock().contains_key(&FaultKind::Garbling) {
+            let detail = format!("{} took {dropped} honest messages for malformed", machine.name);
+            self.findings.violated(Promise::NoCrash, world.now(), detail);
         }
     }
 
