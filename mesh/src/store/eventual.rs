@@ -255,6 +255,15 @@ impl Eventual {
                     }
                 }
             }
+            // Under the same lock, or the next generation would leave an adopted write to the
+            // departed copy, which has the same stamp.
+            for owner in &departed {
+                book.read.remove(owner);
+                for key in Vec::from_iter(book.index.owned_by(*owner).map(|(key, _)| key.clone())) {
+                    book.index.set(*owner, &key, None);
+                }
+                self.quorum.announce(News::Anything);
+            }
             if book.own_roster < roster.last_departure() {
                 book.own_roster = roster.last_departure();
                 book.unsaved.insert(ROSTER_ENTRY.into(), wire::encode(&book.own_roster));
@@ -266,14 +275,6 @@ impl Eventual {
             self.flush().await;
         }
         self.documents.discard_shelves_of(|owner| roster.has_lost(owner));
-        for owner in departed {
-            let mut book = self.book.lock();
-            book.read.remove(&owner);
-            for key in Vec::from_iter(book.index.owned_by(owner).map(|(key, _)| key.clone())) {
-                book.index.set(owner, &key, None);
-            }
-            self.quorum.announce(News::Anything);
-        }
     }
 
     async fn save_for_ever(self: Arc<Self>) {
