@@ -195,6 +195,14 @@ impl Mesh {
         self.router.warnings()
     }
 
+    /// Those of the [refusals](Mesh::refusals) that the other nodes may not have seen, since a
+    /// quarantined node stops at the first.
+    pub fn quarantines(&self) -> watch::Receiver<Vec<String>> {
+        // Drops the ones that have ended.
+        self.router.warnings();
+        self.router.quarantines.subscribe()
+    }
+
     /// How many malformed or oversized messages from peers this run has dropped.
     pub fn malformed_messages(&self) -> u64 {
         self.parts.links.malformed.load(Ordering::Relaxed)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::host::{Caller, Endpoint, Greeting, Lane, Mono, Refusal};
 use crate::membership::sentry::Sentry;
@@ -34,15 +34,24 @@ pub(crate) struct Router {
     has_news_of_peers: Notify,
     /// Each with when it ends, and the member that it is about.
     warnings: Mutex<BTreeMap<String, (Mono, Option<NodeId>)>>,
+    /// Those of the warnings that tell of a quarantine.
+    pub quarantines: watch::Sender<Vec<String>>,
     is_banished: AtomicBool,
 }
 
 impl Router {
     pub fn start(parts: Arc<Parts>, greeting: Greeting, sentry: Sentry) -> Arc<Router> {
-        let (has_news_of_peers, warnings, is_banished) = Default::default();
+        let (has_news_of_peers, warnings, quarantines, is_banished) = Default::default();
         let sentry = Mutex::new(sentry);
-        let router =
-            Arc::new(Router { parts, greeting, sentry, has_news_of_peers, warnings, is_banished });
+        let router = Arc::new(Router {
+            parts,
+            greeting,
+            sentry,
+            has_news_of_peers,
+            warnings,
+            quarantines,
+            is_banished,
+        });
         router.parts.links.host.spawn(Lane::Background, router.clone().remember_peers());
         router.parts.links.host.spawn(Lane::Background, router.clone().leave_when_removed());
         router
@@ -59,7 +68,17 @@ impl Router {
         warnings.retain(|_, (ends, about)| {
             now < *ends && about.is_none_or(|id| roster.get(id).is_some())
         });
+        self.quarantines.send_if_modified(|quarantines| {
+            quarantines.extract_if(.., |text| !warnings.contains_key(text)).count() > 0
+        });
         warnings.keys().cloned().collect()
+    }
+
+    fn warn_of_quarantine(&self, text: String, node: NodeId) {
+        self.warn(text.clone(), QUARANTINE_SHOWN_FOR, Some(node));
+        if self.warnings().contains(&text) && !self.quarantines.borrow().contains(&text) {
+            self.quarantines.send_modify(|quarantines| quarantines.push(text));
+        }
     }
 
     fn warn(&self, text: String, shown_for: Duration, about: Option<NodeId>) {
@@ -189,14 +208,14 @@ impl Endpoint for Router {
                     "Node {name} at {address} is quarantined: {refusal}. Unless the real {name} is \
                      running, empty its data directory and `plantmesh join TOKEN --replace {name}`."
                 );
-                self.warn(text, QUARANTINE_SHOWN_FOR, Some(key.id()));
+                self.warn_of_quarantine(text, key.id());
             }
             Err(Refusal::SecondCopy) => {
                 let text = format!(
                     "A second copy of node {name}, at {address}, is quarantined. Delete that data \
                      directory, and join its machine as a node of its own."
                 );
-                self.warn(text, QUARANTINE_SHOWN_FOR, Some(key.id()));
+                self.warn_of_quarantine(text, key.id());
             }
             Err(refusal) => self.warn(
                 format!("Refused a call from {address}: {refusal}."),

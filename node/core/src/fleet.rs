@@ -25,6 +25,9 @@ pub(crate) struct Heartbeat {
     pub sources: Vec<SourceStatus>,
     /// By lease key.
     pub roles: BTreeMap<String, Role>,
+    /// The warnings about nodes that this one has quarantined, for every node's `status`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quarantines: Vec<String>,
 }
 
 impl Heartbeat {

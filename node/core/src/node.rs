@@ -121,6 +121,7 @@ impl Node {
             service_level: service_level(&health),
             sources,
             roles: self.running.roles.0.borrow().clone(),
+            quarantines: self.mesh.quarantines().borrow().clone(),
         }
     }
 
@@ -137,6 +138,7 @@ impl Node {
         let mut writer = HeartbeatWriter::default();
         let (mut roles, mut sources) = (self.roles(), self.running.sources_changed.subscribe());
         let (mut peers, mut roster) = (self.mesh.peers(), self.mesh.roster());
+        let mut quarantines = self.mesh.quarantines();
         loop {
             writer.write(&self.mesh, self.heartbeat());
             self.mesh.host().clock.sleep(HEARTBEAT_PAUSE).await;
@@ -148,6 +150,7 @@ impl Node {
                 Ok(()) = self.applied.changed() => {}
                 Ok(()) = peers.changed() => {}
                 Ok(()) = roster.changed() => {}
+                Ok(()) = quarantines.changed() => {}
                 else => return,
             }
         }

@@ -1,6 +1,6 @@
 //! Puts together what `status` shows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plantmesh_mesh::lease::LeaseTable;
 use plantmesh_mesh::{Duty, Mesh, NodeId};
@@ -69,6 +69,10 @@ pub(crate) fn status(
     let no_quorum = (!has_quorum).then(|| warnings::no_quorum(mesh));
     let warnings =
         [no_quorum, disk, warnings::too_few_nodes(mesh)].into_iter().flatten().chain(refusals);
+    let alive = fleet.values().filter(|(state, _)| *state == NodeState::Alive);
+    let heartbeats = alive.filter_map(|(_, heartbeat)| heartbeat.as_ref());
+    let quarantines = heartbeats.flat_map(|heartbeat| heartbeat.quarantines.clone());
+    let turned_away = BTreeSet::from_iter(quarantines.chain(mesh.refusals()));
     Status {
         node: mesh.me().profile.name.clone(),
         consistency: mesh.store().mode().to_string(),
@@ -78,10 +82,7 @@ pub(crate) fn status(
         leases: leases.collect(),
         streams,
         dropped_messages: mesh.malformed_messages(),
-        warnings: warnings
-            .chain(warnings::unfinished_business(mesh))
-            .chain(mesh.refusals())
-            .collect(),
+        warnings: warnings.chain(warnings::unfinished_business(mesh)).chain(turned_away).collect(),
     }
 }
 
