@@ -98,6 +98,10 @@ impl DataDir {
     }
 
     pub fn mark_in_use(&self, _: &Lock, settings: &Settings) -> Result<()> {
+        // A full disk must not keep a node from starting for this file's sake.
+        if self.read_settings(SETTINGS_IN_USE).is_ok_and(|in_use| in_use == *settings) {
+            return Ok(());
+        }
         self.write_private(SETTINGS_IN_USE, &toml::to_string(settings)?)
     }
 
@@ -199,7 +203,7 @@ impl DataDir {
             );
         }
         self.write_private(PENDING_SETTINGS, &settings.to_toml()?)?;
-        self.write_private(SETTINGS_IN_USE, &toml::to_string(settings)?)?;
+        self.mark_in_use(&lock, settings)?;
         self.write_private(STATE, "")?;
         self.write_private(ADMIN_TOKEN, &(hex::encode(rand::random::<[u8; 32]>()) + "\n"))?;
         // The mesh may have admitted the key of an earlier attempt whose reply was lost.
