@@ -42,6 +42,7 @@ def describe(datagram: bytes) -> dict[str, Any]:
             {
                 "writer_id": writer_id,
                 "sequence": data_set.Header.SequenceNo,
+                "year": data_set.Header.Timestamp.year,
                 "fields": [describe_field(field) for field in data_set.Data],
             }
             for writer_id, data_set in zip(

@@ -32,6 +32,30 @@ impl Cluster {
         cluster
     }
 
+    /// Joins one more node with these further flags, and starts it.
+    #[track_caller]
+    pub fn add(&mut self, mut node: Node, flags: &[&str]) {
+        node.enrol(&[&["join", &self.any().invite()], flags].concat()).success();
+        node.start();
+        self.nodes.push(node);
+    }
+
+    /// Forgets a node that is no member any more.
+    pub fn take(&mut self, name: &str) -> Node {
+        self.nodes
+            .remove(self.nodes.iter().position(|node| node.name == name).expect("no such node"))
+    }
+
+    /// Waits until every running node has a quorum of these voters.
+    #[track_caller]
+    pub fn wait_for_voters(&self, voters: &[&str]) {
+        for node in self.running() {
+            node.wait_for_status(&format!("the voters {voters:?}"), |status| {
+                status.quorum.available && status.quorum.voters == voters
+            });
+        }
+    }
+
     pub fn running(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.is_running())
     }

@@ -25,10 +25,28 @@ impl Line {
     pub fn running(timing: &str) -> Self {
         let machine = Machine::loopback();
         let mut line = Self::around(Cluster::of_three(&machine, timing), machine);
-        line.cluster.deploy(&line.plant_file(INTERVAL));
-        line.cluster.wait_until_whole();
-        line.wait_for_fresh_values();
+        line.start();
         line
+    }
+
+    /// Deploys the plant, and waits until values flow.
+    #[track_caller]
+    pub fn start(&mut self) {
+        self.cluster.deploy(&self.plant_file(INTERVAL));
+        self.cluster.wait_until_whole();
+        self.wait_for_fresh_values();
+    }
+
+    /// The fencing token of the one stream.
+    #[track_caller]
+    pub fn token(&self) -> u64 {
+        let status = self.cluster.any().wait_for_status("a holder", |status| {
+            status.streams.first().is_some_and(|stream| stream.active.is_some())
+        });
+        let lease =
+            status.leases.iter().find(|lease| lease.key == status.streams[0].lease).unwrap();
+        assert!(lease.key.starts_with("lease/pubsub/"), "{}", lease.key);
+        lease.token
     }
 
     /// Adds the outside peers to a mesh, and deploys nothing.

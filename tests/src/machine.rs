@@ -23,6 +23,19 @@ impl Machine {
         Self { ip: Ipv4Addr::LOCALHOST.into(), prefix: Vec::new(), scratch: Scratch::create() }
     }
 
+    /// The same machine, where every process finds the wall clock at the start of this year.
+    pub fn in_year(&self, year: u16) -> Self {
+        let faketime = [
+            "env",
+            // The loader replaces $LIB.
+            "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1",
+            "FAKETIME_DONT_FAKE_MONOTONIC=1",
+            "TZ=UTC",
+            &format!("FAKETIME=@{year}-01-01 00:00:01"),
+        ];
+        Self { prefix: [&self.prefix[..], &faketime.map(String::from)].concat(), ..self.clone() }
+    }
+
     /// Runs `plantmesh` to its end.
     #[track_caller]
     pub fn plantmesh(&self, arguments: &[&str]) -> Output {

@@ -70,8 +70,7 @@ impl Network {
             let found = Command::new(tool).arg("-V").env("PATH", tool_path()).output().is_ok();
             assert!(found, "`{tool}` is missing; install {package}, or run tests/peers/install");
         }
-        let flags: &[_] = if is_root() { &[] } else { &["--user", "--map-root-user"] };
-        let switch = Namespace::create(&Machine::loopback(), flags, Ipv4Addr::UNSPECIFIED);
+        let switch = Namespace::outermost("--net", Ipv4Addr::UNSPECIFIED);
         // Without snooping it floods multicast, as an unmanaged switch does.
         switch.ip("link add name switch up type bridge mcast_snooping 0");
         Self { switch, machines: Vec::new(), cut_count: 0 }
@@ -82,7 +81,7 @@ impl Network {
     pub fn add_machine(&mut self) -> Machine {
         let number = u8::try_from(self.machines.len() + 1).expect("the subnet is full");
         let ip = Ipv4Addr::new(192, 0, 2, number);
-        let namespace = Namespace::create(&self.switch.inside, &[], ip);
+        let namespace = Namespace::create(&self.switch.inside, "--net", &[], ip);
         let pid = namespace.holder.id();
         self.switch.ip(&format!("link add name pc{number} type veth peer name eth0 netns {pid}"));
         self.switch.ip(&format!("link set pc{number} master switch up"));
@@ -133,29 +132,36 @@ impl Network {
     }
 }
 
-struct Namespace {
-    holder: Process,
-    inside: Machine,
+pub(crate) struct Namespace {
+    pub holder: Process,
+    pub inside: Machine,
 }
 
 impl Namespace {
+    /// `kind` is a flag of `unshare`. An ordinary user gets a user namespace around it.
     #[track_caller]
-    fn create(parent: &Machine, flags: &[&str], ip: Ipv4Addr) -> Self {
+    pub fn outermost(kind: &str, ip: Ipv4Addr) -> Self {
+        let flags: &[_] = if is_root() { &[] } else { &["--user", "--map-root-user"] };
+        Self::create(&Machine::loopback(), kind, flags, ip)
+    }
+
+    #[track_caller]
+    fn create(parent: &Machine, kind: &str, flags: &[&str], ip: Ipv4Addr) -> Self {
         let mut command = parent.command("unshare".as_ref());
-        command.args(flags).args(["--net", "sh", "-c", "echo inside && exec sleep infinity"]);
+        command.args(flags).args([kind, "sh", "-c", "echo inside && exec sleep infinity"]);
         let mut holder = Process::start("namespace", &mut command, &parent.scratch);
         // Until it says so, its pid still stands for the parent's namespace.
-        wait_until("a network namespace", || {
+        wait_until("a namespace", || {
             assert!(
                 !holder.has_ended(),
-                "cannot make a network namespace ({}); run as root, give a container \
+                "cannot make a namespace ({}); run as root, give a container \
                  CAP_SYS_ADMIN and CAP_NET_ADMIN, or allow user namespaces as docs/chaos.md says",
                 holder.log().trim()
             );
             holder.next_line().is_some()
         });
         let user = if is_root() { "" } else { "--user --preserve-credentials" };
-        let prefix = format!("nsenter --target {} --net {user}", holder.id());
+        let prefix = format!("nsenter --target {} {kind} {user}", holder.id());
         let prefix = prefix.split_whitespace().map(String::from).collect();
         Self { holder, inside: Machine { ip: ip.into(), prefix, scratch: parent.scratch.clone() } }
     }

@@ -18,7 +18,7 @@ pub struct Node {
     state: State,
     /// Every `run` so far, for its log. Only the last can be alive.
     runs: Vec<Process>,
-    machine: Machine,
+    pub machine: Machine,
     _port: Port,
 }
 
@@ -80,8 +80,9 @@ impl Node {
         self.enrol(&["join", token])
     }
 
+    /// Runs `init`, `join` or `restore` with this node's name and addresses.
     #[track_caller]
-    fn enrol(&self, command: &[&str]) -> Output {
+    pub fn enrol(&self, command: &[&str]) -> Output {
         let [listen, admin] = [self.listen, self.admin].map(|address| address.to_string());
         let flags = ["--name", &self.name, "--listen", &listen, "--admin", &admin];
         self.plantmesh(&[command, &flags].concat())
@@ -126,6 +127,19 @@ impl Node {
         assert_eq!(self.process().wait().code(), Some(0));
     }
 
+    /// Waits until `run` ends by itself, with exit status 1 and all these words in its log.
+    #[track_caller]
+    pub fn wait_for_failure(&mut self, words: &[&str]) {
+        self.change(State::Running, State::Down);
+        let (status, stderr) = (self.process().wait(), self.process().log());
+        Output { status, stdout: String::new(), stderr }.assert_refused(words);
+    }
+
+    /// Deletes its data directory.
+    pub fn wipe(&self) {
+        std::fs::remove_dir_all(&self.dir).unwrap();
+    }
+
     /// SIGSTOP.
     #[track_caller]
     pub fn freeze(&mut self) {
@@ -158,6 +172,14 @@ impl Node {
         wait_for(&format!("{what}, as node {} sees it", self.name), || {
             Some(last.0.insert(self.status()).clone()).filter(&accept)
         })
+    }
+
+    /// Waits for a warning in `status` that has all these words.
+    #[track_caller]
+    pub fn wait_for_warning(&self, words: &[&str]) {
+        self.wait_for_status(&format!("a warning with {words:?}"), |status| {
+            status.warnings.iter().any(|text| words.iter().all(|word| text.contains(word)))
+        });
     }
 
     /// The log lines of all its runs.

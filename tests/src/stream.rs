@@ -94,7 +94,12 @@ mod tests {
             publisher_id_type: "UInt16".into(),
             group_id: 1,
             sequence,
-            data_sets: vec![DataSet { writer_id: 1, sequence: writer_sequence, fields: vec![] }],
+            data_sets: vec![DataSet {
+                writer_id: 1,
+                sequence: writer_sequence,
+                year: 0,
+                fields: vec![],
+            }],
         };
         let messages: Vec<_> = stream.iter().map(message).collect();
         let takeovers = judge(&messages, Duration::from_secs(1))?;

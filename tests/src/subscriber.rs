@@ -25,6 +25,8 @@ pub struct Message {
 pub struct DataSet {
     pub writer_id: u16,
     pub sequence: u16,
+    /// Of its timestamp, which is the sender's wall clock.
+    pub year: u16,
     pub fields: Vec<Field>,
 }
 

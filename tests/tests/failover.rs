@@ -6,16 +6,6 @@ use std::time::{Duration, Instant};
 use plantmesh_core::report::{SourceState, Status};
 use plantmesh_tests::{Line, Signal, wait_until};
 
-/// The fencing token of the line's one stream.
-fn token(line: &Line) -> u64 {
-    let status = line.cluster.any().wait_for_status("a holder", |status| {
-        status.streams.first().is_some_and(|stream| stream.active.is_some())
-    });
-    let lease = status.leases.iter().find(|lease| lease.key == status.streams[0].lease).unwrap();
-    assert!(lease.key.starts_with("lease/pubsub/"), "{}", lease.key);
-    lease.token
-}
-
 fn restart(line: &mut Line, name: &str) {
     line.cluster[name].start();
     line.cluster.wait_until_whole();
@@ -27,12 +17,12 @@ fn restart(line: &mut Line, name: &str) {
 #[test]
 fn no_number_is_used_twice_whichever_node_fails() {
     let mut line = Line::running("standard");
-    let mut last_token = token(&line);
+    let mut last_token = line.token();
     let mut expect_successor = |line: &mut Line| {
         line.wait_for_fresh_values();
         line.cluster.active();
-        assert!(token(line) > last_token, "a takeover must raise the fencing token");
-        last_token = token(line);
+        assert!(line.token() > last_token, "a takeover must raise the fencing token");
+        last_token = line.token();
     };
 
     let active = line.cluster.active();

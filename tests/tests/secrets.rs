@@ -1,9 +1,6 @@
 //! Secrets reach every node, and no disk, log or reply in clear.
 
-use std::fs;
-use std::path::Path;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
+use plantmesh_tests::search::{files_under, holds};
 use plantmesh_tests::{Api, Cluster, Machine, Node, wait_until};
 use serde_json::{Value, json};
 
@@ -11,24 +8,6 @@ const PRESS: &str = "correct horse-battery staple 7";
 const OVEN: &str = "Tr0ub4dor&3-für-den-Ofen";
 const WRONG: &str = "a guess that is not the password";
 const NO_SECRET: &str = "an ordinary value in the store";
-
-/// In clear, in hex, or in base64 at any alignment.
-fn holds(haystack: &[u8], secret: &str) -> bool {
-    let base64 = (0..3).map(|skip| {
-        let rest = &secret.as_bytes()[skip..];
-        BASE64_STANDARD.encode(&rest[..rest.len() / 3 * 3])
-    });
-    let forms = [secret.to_owned(), hex::encode(secret), hex::encode_upper(secret)];
-    (forms.into_iter().chain(base64))
-        .any(|form| memchr::memmem::find(haystack, form.as_bytes()).is_some())
-}
-
-fn files_under(dir: &Path) -> Vec<u8> {
-    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    let read =
-        |path: &Path| if path.is_dir() { files_under(path) } else { fs::read(path).unwrap() };
-    Vec::from_iter(paths.map(|path| read(&path))).concat()
-}
 
 #[test]
 fn secrets_are_readable_on_every_node_and_nowhere_in_clear() {

@@ -1,0 +1,25 @@
+//! Looks for a secret where none should be.
+
+use std::fs;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+/// In clear, in hex, or in base64 at any alignment.
+pub fn holds(haystack: &[u8], secret: &str) -> bool {
+    let base64 = (0..3).map(|skip| {
+        let rest = &secret.as_bytes()[skip..];
+        BASE64_STANDARD.encode(&rest[..rest.len() / 3 * 3])
+    });
+    let forms = [secret.to_owned(), hex::encode(secret), hex::encode_upper(secret)];
+    (forms.into_iter().chain(base64))
+        .any(|form| memchr::memmem::find(haystack, form.as_bytes()).is_some())
+}
+
+/// The bytes of every file, joined.
+pub fn files_under(dir: &Path) -> Vec<u8> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let read =
+        |path: &Path| if path.is_dir() { files_under(path) } else { fs::read(path).unwrap() };
+    Vec::from_iter(paths.map(|path| read(&path))).concat()
+}
