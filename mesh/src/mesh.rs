@@ -195,8 +195,8 @@ impl Mesh {
         self.router.warnings()
     }
 
-    /// Those of the [refusals](Mesh::refusals) that the other nodes may not have seen, since a
-    /// quarantined node stops at the first.
+    /// Those of the [refusals](Mesh::refusals) that the other nodes may not have seen: a
+    /// quarantined node stops at the first, and only the leader keeps calling a wiped one.
     pub fn quarantines(&self) -> watch::Receiver<Vec<String>> {
         // Drops the ones that have ended.
         self.router.warnings();

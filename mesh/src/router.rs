@@ -34,7 +34,7 @@ pub(crate) struct Router {
     has_news_of_peers: Notify,
     /// Each with when it ends, and the member that it is about.
     warnings: Mutex<BTreeMap<String, (Mono, Option<NodeId>)>>,
-    /// Those of the warnings that tell of a quarantine.
+    /// Those of the warnings that tell of a quarantine, or of a stranger in a member's place.
     pub quarantines: watch::Sender<Vec<String>>,
     is_banished: AtomicBool,
 }
@@ -74,8 +74,8 @@ impl Router {
         warnings.keys().cloned().collect()
     }
 
-    fn warn_of_quarantine(&self, text: String, node: NodeId) {
-        self.warn(text.clone(), QUARANTINE_SHOWN_FOR, Some(node));
+    fn warn_of_quarantine(&self, text: String, shown_for: Duration, node: NodeId) {
+        self.warn(text.clone(), shown_for, Some(node));
         if self.warnings().contains(&text) && !self.quarantines.borrow().contains(&text) {
             self.quarantines.send_modify(|quarantines| quarantines.push(text));
         }
@@ -208,14 +208,14 @@ impl Endpoint for Router {
                     "Node {name} at {address} is quarantined: {refusal}. Unless the real {name} is \
                      running, empty its data directory and `plantmesh join TOKEN --replace {name}`."
                 );
-                self.warn_of_quarantine(text, key.id());
+                self.warn_of_quarantine(text, QUARANTINE_SHOWN_FOR, key.id());
             }
             Err(Refusal::SecondCopy) => {
                 let text = format!(
                     "A second copy of node {name}, at {address}, is quarantined. Delete that data \
                      directory, and join its machine as a node of its own."
                 );
-                self.warn_of_quarantine(text, key.id());
+                self.warn_of_quarantine(text, QUARANTINE_SHOWN_FOR, key.id());
             }
             Err(refusal) => self.warn(
                 format!("Refused a call from {address}: {refusal}."),
@@ -243,7 +243,7 @@ impl Endpoint for Router {
              wiped and set up again. Give it an address of its own and start {name}, or empty its \
              data directory and `plantmesh join TOKEN --replace {name}`."
         );
-        self.warn(text, REFUSAL_SHOWN_FOR, Some(instead_of.id()));
+        self.warn_of_quarantine(text, REFUSAL_SHOWN_FOR, instead_of.id());
     }
 
     fn receive(&self, from: Caller, message: &[u8]) -> bool {

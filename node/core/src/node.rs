@@ -20,6 +20,8 @@ use crate::status::status;
 
 /// Changes that come faster than this share one heartbeat.
 const HEARTBEAT_PAUSE: Duration = Duration::from_millis(50);
+/// While a heartbeat carries warnings, how often to look whether they have ended.
+const WARNINGS_CHECK: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Node {
@@ -142,6 +144,8 @@ impl Node {
         loop {
             writer.write(&self.mesh, self.heartbeat());
             self.mesh.host().clock.sleep(HEARTBEAT_PAUSE).await;
+            let has_warnings = !quarantines.borrow().is_empty();
+            let check = async { self.mesh.host().clock.sleep(WARNINGS_CHECK).await };
             // Gossip shows each change to a peer's documents too, and so to its sources.
             tokio::select! {
                 biased;
@@ -151,6 +155,7 @@ impl Node {
                 Ok(()) = peers.changed() => {}
                 Ok(()) = roster.changed() => {}
                 Ok(()) = quarantines.changed() => {}
+                () = check, if has_warnings => {}
                 else => return,
             }
         }
