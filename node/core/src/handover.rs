@@ -117,17 +117,15 @@ impl Node {
         let is_stuck = |role: &Role| role.cannot_send && role.token.is_some();
         while roles.wait_for(|roles| roles.values().any(is_stuck)).await.is_ok() {
             for is_last_resort in [false, true] {
-                if self.mesh.catch_up(self.mesh.timing().ttl()).await.is_ok() {
-                    let (me, peers) = (self.mesh.me().id(), self.cell_peers());
-                    self.running.yield_groups(|lease, role, _| {
-                        let standbys = peers.iter().filter(|(_, peer)| {
-                            is_stuck(role)
-                                && peer.stands_by_for(lease)
-                                && (is_last_resort || !peer.could_not_send(lease))
-                        });
-                        standbys.map(|(id, _)| *id).min_by_key(|id| (*id < me, *id))
+                let (me, peers) = (self.mesh.me().id(), self.cell_peers());
+                self.running.yield_groups(|lease, role, _| {
+                    let standbys = peers.iter().filter(|(_, peer)| {
+                        is_stuck(role)
+                            && peer.stands_by_for(lease)
+                            && (is_last_resort || !peer.could_not_send(lease))
                     });
-                }
+                    standbys.map(|(id, _)| *id).min_by_key(|id| (*id < me, *id))
+                });
                 let is_solved =
                     async { roles.wait_for(|roles| !roles.values().any(is_stuck)).await.is_ok() };
                 if clock.timeout(RETRY_OUTPUTS_AFTER, is_solved).await.is_some() {
