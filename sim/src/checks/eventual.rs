@@ -22,12 +22,12 @@ pub(crate) const KEYS_MAX: usize = 12;
 /// The mean time between operations, over all nodes together.
 const PACE: Duration = Duration::from_millis(600);
 
-/// By which machine a key's write and its deletion were acknowledged.
+/// By which machine, and when, a key's write and its deletion were acknowledged.
 #[derive(Default)]
 struct Life {
-    added_by: Option<usize>,
+    added_by: Option<(usize, Duration)>,
     deletion_tried: bool,
-    deleted_by: Vec<usize>,
+    deleted_by: Vec<(usize, Duration)>,
 }
 
 #[derive(Default)]
@@ -61,7 +61,8 @@ impl Ledger {
             violated(format!("a switch has not ended: {consistency:?}"));
         }
         // What only a lost machine had is lost with it.
-        let survives = |machine: &usize| world.machine(*machine).is_member();
+        let survives =
+            |(machine, at): &(usize, Duration)| world.machine(*machine).has_passed_on(*at);
         for (key, life) in &self.keys {
             let is_reported = consistency.conflicts.iter().any(|conflict| conflict.key == *key);
             match keys.contains_key(key) {
@@ -108,13 +109,13 @@ pub(crate) async fn run_client(world: Arc<World>, node: usize, mesh: Mesh) {
                 .entry(key.clone())
                 .or_default()
                 .deleted_by
-                .extend(result.is_ok().then_some(node));
+                .extend(result.is_ok().then_some((node, world.now())));
             result
         } else {
             let key = format!("{PREFIX}{:016x}", host.random());
             let result = store.put(&key, value).await;
             world.ledger.lock().keys.entry(key).or_default().added_by =
-                result.is_ok().then_some(node);
+                result.is_ok().then_some((node, world.now()));
             result
         };
         let is_eventual = !before.mode.is_strong_key(PREFIX) && before.switching_to.is_none();

@@ -82,6 +82,8 @@ struct State {
     plc: Trouble,
     output: Trouble,
     fate: Option<Fate>,
+    /// What it did before this had reached every member by the time that its fate was sealed.
+    passed_on_until: Option<Duration>,
     /// It is switched off for good.
     is_retired: bool,
     /// The mesh has confirmed that it is no member any more.
@@ -194,6 +196,11 @@ impl Machine {
             && if self.kind == Kind::Copy { !state.is_retired } else { !state.has_departed }
     }
 
+    /// Whether what it did at that time must outlast it.
+    pub fn has_passed_on(&self, at: Duration) -> bool {
+        self.is_member() || self.state.lock().passed_on_until.is_some_and(|until| at < until)
+    }
+
     pub fn has_departed(&self) -> bool {
         self.state.lock().has_departed
     }
@@ -225,6 +232,9 @@ impl Machine {
     }
 
     pub(super) fn doom(&self, world: &World, fate: Fate) {
+        let since = world.now().saturating_sub(world.timing.gossip() * 15);
+        let was_heard = world.are_healthy_since(&world.members(), since);
+        self.state.lock().passed_on_until = was_heard.then_some(since);
         self.state.lock().fate = Some(fate);
         world.observer.lock().last_change = world.now();
     }
