@@ -184,7 +184,7 @@ async fn first_read(node: &Node) -> String {
     }
 }
 
-fn resident_mb(node: &mut Node) -> f64 {
+pub fn resident_mb(node: &mut Node) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", node.process().id())).unwrap();
     let mut words = status.split_whitespace().skip_while(|word| *word != "VmRSS:");
     words.nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6

@@ -6,6 +6,7 @@ mod gossip;
 mod history;
 mod peer;
 mod report;
+mod steady;
 mod takeover;
 
 use clap::Parser;
@@ -25,6 +26,8 @@ enum Benchmark {
     Gossip(gossip::Args),
     /// Whether memory, disk use and start-up time grow with the number of writes
     History(history::Args),
+    /// A node's memory, CPU time and disk writes while it publishes
+    Steady(steady::Args),
 }
 
 fn main() {
@@ -37,6 +40,7 @@ fn main() {
         Benchmark::Spread(args) => gossip::run(&gossip::Args { kills: 0, ..args }),
         Benchmark::Detect(args) => gossip::run(&gossip::Args { writes: 0, ..args }),
         Benchmark::Gossip(args) => gossip::run(&args),
+        Benchmark::Steady(args) => steady::run(&args),
         Benchmark::History(args) => history::run(&args),
     }
 }

@@ -20,6 +20,14 @@ pub enum RecoverError {
         "this node never heard from its mesh, so it has nothing to recover; use another, or a backup"
     )]
     Empty,
+    #[error(
+        "this node was removed from its mesh, or quarantined, so its data is out of date and a better copy may be running; recover another node, or restore a backup"
+    )]
+    Banished,
+    #[error(
+        "this node was never given the key ring, so the mesh's {0} secrets would be lost; recover another node, or restore a backup"
+    )]
+    NoRing(usize),
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -67,17 +75,36 @@ pub async fn restore(
     .await
 }
 
+/// The other members that a stopped node knows of.
+pub fn recorded_peers(storage: &Storage) -> Result<Vec<Member>, StorageError> {
+    let Some(Enrolment { me, roster, .. }) = storage.peek(Enrolment::KEY)? else {
+        return Ok(Vec::new());
+    };
+    Ok(roster.members().filter(|member| member.id() != me).cloned().collect())
+}
+
 /// Makes this node the only member of its mesh, for when a majority of voters is gone for good.
 /// Returns the names of the members that it has removed.
 ///
 /// The caller vouches that those are off: while two of them run, there are two meshes. Strong
-/// writes that never reached this node are lost.
-pub async fn recover(host: &Host, storage: &Storage) -> Result<Vec<String>, RecoverError> {
+/// writes that never reached this node are lost. With `force` it goes ahead even on a node that was
+/// quarantined, or that cannot read the secrets.
+pub async fn recover(
+    host: &Host,
+    storage: &Storage,
+    force: bool,
+) -> Result<Vec<String>, RecoverError> {
     let mut enrolment: Enrolment = storage.take(Enrolment::KEY)?.ok_or(RecoverError::Empty)?;
+    if storage.take::<String>(BANISHED_KEY)?.is_some() && !force {
+        return Err(RecoverError::Banished);
+    }
     let (mut state, mut edits) = offline::salvage(storage)?;
     let me = enrolment.me;
     if state.roster.version() == 0 {
         return Err(RecoverError::Empty);
+    }
+    if enrolment.roster.get(me).is_none() {
+        return Err(RecoverError::Banished);
     }
     if enrolment.roster.version() > state.roster.version() || state.roster.get(me).is_none() {
         state.roster = enrolment.roster;
@@ -87,11 +114,14 @@ pub async fn recover(host: &Host, storage: &Storage) -> Result<Vec<String>, Reco
     others.iter().for_each(|(node, _)| state.remove(*node, Position::default()));
     state.roster.update(me, |member| member.duty = Duty::Serving);
     if !state.vault.rings.contains_key(&me) {
+        if !state.vault.records.is_empty() && !force {
+            return Err(RecoverError::NoRing(state.vault.records.len()));
+        }
         state.vault = new_vault(host, &state.roster, &BTreeMap::new());
     }
     state.keyspace.switches.abandon();
     state.leases = state.leases.reborn(me);
-    state.invitations = Default::default();
+    (state.invitations, state.raft_voters) = Default::default();
     enrolment.roster = state.roster.clone();
     edits.insert(BANISHED_KEY.into(), None);
     begin(storage, enrolment, &state, edits).await?;

@@ -67,7 +67,7 @@ mod timing;
 mod wire;
 
 pub use backup::{Backup, BackupError};
-pub use genesis::{RecoverError, found, recover, restore};
+pub use genesis::{RecoverError, found, recorded_peers, recover, restore};
 pub use host::Host;
 pub use membership::{
     Address, AddressError, Duty, Enrolment, Invitation, InvitationError, JoinRefusal, JoinRequest,

@@ -238,6 +238,18 @@ impl Endpoint for Router {
 
     fn found_stranger(&self, instead_of: &Member, address: &str) {
         let name = &instead_of.profile.name;
+        let roster = self.parts.links.roster.borrow().clone();
+        let shares = |m: &&Member| {
+            m.id() != instead_of.id() && m.profile.address == instead_of.profile.address
+        };
+        if let Some(Member { profile: other, .. }) = roster.members().find(shares) {
+            let text = format!(
+                "Nodes {name} and {} both advertise {}. Give one its own address, with `plantmesh \
+                 config set advertise`, and restart it.",
+                other.name, other.address
+            );
+            return self.warn_of_quarantine(text, REFUSAL_SHOWN_FOR, instead_of.id());
+        }
         let text = format!(
             "Refused the node at {address}: it is not {name}, but belongs to another mesh or was \
              wiped and set up again. Give it an address of its own and start {name}, or empty its \

@@ -130,6 +130,10 @@ impl Storage {
         bytes.map(|bytes| decode_record(key, &bytes)).transpose()
     }
 
+    pub(crate) fn peek<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StorageError> {
+        self.0.loaded.lock().get(key).map(|bytes| decode_record(key, bytes)).transpose()
+    }
+
     /// As [`take`](Storage::take), for every key with this prefix, in key order.
     pub(crate) fn take_all<T: DeserializeOwned>(
         &self,

@@ -130,7 +130,7 @@ async fn run(
     let chitchat = spawn_chitchat(links, timing, generation, arrivals).await?;
     let mut live = chitchat.with_chitchat(|chitchat| chitchat.live_nodes_watcher()).await;
     let mut settling = links.host.clock.sleep(timing.gossip() * SETTLING_ROUNDS);
-    let mut settled = false;
+    let (mut settled, mut census) = (false, links.host.clock.sleep(timing.gossip()));
     let mut stopped = std::pin::pin!(chitchat.termination_watcher());
     digests.roster.mark_changed();
     digests.documents.mark_changed();
@@ -143,13 +143,17 @@ async fn run(
             }
             changed = live.changed() => {
                 changed?;
-                runs_known.store(chitchat.with_chitchat(|c| c.node_states().len()).await, Relaxed);
                 publish(links, publisher, &live.borrow(), settled);
                 continue;
             }
             () = &mut settling, if !settled => {
                 settled = true;
                 publish(links, publisher, &live.borrow(), settled);
+                continue;
+            }
+            () = &mut census => {
+                census = links.host.clock.sleep(timing.gossip() * SETTLING_ROUNDS);
+                runs_known.store(chitchat.with_chitchat(|c| c.node_states().len()).await, Relaxed);
                 continue;
             }
             result = &mut stopped => return result,

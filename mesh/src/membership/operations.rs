@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Admission, Duty, Invitation, NodeId, Offer};
+use super::{Address, Admission, Duty, Invitation, JoinRefusal, NodeId, Offer};
 use crate::documents::Position;
 use crate::quorum::{Command, Reply, State};
-use crate::store::Eventual;
 use crate::{Mesh, QuorumError, Timing};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,7 +40,9 @@ impl From<MemberCommand> for Command {
 pub enum MemberError {
     #[error("the mesh has no node named {0}; `plantmesh status` lists its nodes")]
     NoSuchNode(String),
-    #[error("{0} is the last node, and a mesh cannot be without one")]
+    #[error(
+        "{0} is the last node that is not leaving, and a mesh cannot be without one; join or resume another first"
+    )]
     LastNode(String),
     #[error(
         "{0} is leaving, and goes as soon as another node has taken over its leases and its vote; \
@@ -59,7 +60,11 @@ impl State {
         match command {
             MemberCommand::Invite(offer) => self.invitations.offer(offer),
             MemberCommand::Admit(admission) => {
-                let is_new = self.invitations.spend(&admission, &self.roster);
+                let needed = admission.replaced.filter(|(old, _)| !self.can_vote_without(*old));
+                let is_new = match needed {
+                    Some((old, _)) => Err(JoinRefusal::StillAlive(self.roster.name(old))),
+                    None => self.invitations.spend(&admission, &self.roster),
+                };
                 if is_new == Ok(true) {
                     self.admit(admission);
                 }
@@ -72,10 +77,23 @@ impl State {
                 (member.profile.address, member.profile.cell) = (address, cell);
             }),
             MemberCommand::SetTiming(timing) => self.roster.set_timing(timing),
-            MemberCommand::Remove { node, keys } if has_company(node) => self.remove(node, keys),
+            MemberCommand::Remove { node, keys }
+                if has_company(node) && self.can_vote_without(node) =>
+            {
+                self.remove(node, keys)
+            }
             MemberCommand::SetDuty { .. } | MemberCommand::Remove { .. } => {}
         }
         Reply::Done
+    }
+
+    /// Whether every set of voters keeps a majority of members. Whoever took the node for dead may
+    /// have been wrong, and this is the last place to notice.
+    fn can_vote_without(&self, node: NodeId) -> bool {
+        self.raft_voters.iter().chain([self.leases.voters()]).all(|voters| {
+            let left = voters.iter().filter(|id| **id != node && self.roster.get(**id).is_some());
+            !voters.contains(&node) || left.count() * 2 > voters.len()
+        })
     }
 
     fn admit(&mut self, Admission { mut newcomer, replaced, .. }: Admission) {
@@ -122,17 +140,8 @@ impl Mesh {
     pub async fn remove(&self, name: &str) -> Result<(), MemberError> {
         let (node, quorum, clock) =
             (self.find(name).await?, &self.parts.quorum, &self.host().clock);
-        let mut peers = self.peers();
-        let _ = peers.wait_for(|peers| peers.is_settled()).await.map(drop);
-        let is_dead = peers.borrow().is_dead(node);
-        let command = match is_dead {
-            true => MemberCommand::Remove {
-                node,
-                keys: self.documents().position(&Eventual::shelf(node)),
-            },
-            false => MemberCommand::SetDuty { node, duty: Duty::Leaving },
-        };
-        quorum.commit(command.into()).await?;
+        // The leader does the rest, since it alone knows for certain who still answers.
+        quorum.commit(MemberCommand::SetDuty { node, duty: Duty::Leaving }.into()).await?;
         let mut roster = self.roster();
         if quorum.read(|state| state.roster.get(node).is_some_and(|m| m.duty != Duty::Leaving)) {
             return Err(MemberError::LastNode(name.to_owned()));

@@ -4,15 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures_util::future::{join, join_all};
 use openraft::ChangeMembers;
 
 use super::voters::next_voters;
 use super::{Duty, Member, MemberCommand, NodeId, Peers};
-use crate::host::Mono;
+use crate::host::{Delivery, Mono};
 use crate::lease::LeaseCommand;
 use crate::mesh::Parts;
 use crate::quorum::{Command, State};
 use crate::store::Eventual;
+use crate::wire::Request;
 
 /// A voter that has been dead for this many rounds of gossip is replaced, if another node can vote.
 const LONG_GONE_ROUNDS: u32 = 100;
@@ -108,6 +110,7 @@ fn next_chore(
         // It takes no eventual write once it has saved a roster that says that it is leaving.
         let has_stopped = peers.alive.get(&id).is_some_and(|peer| peer.roster >= roster.version())
             && !votes(&id)
+            && !state.keyspace.switches.stragglers.contains_key(&id)
             && leases.leases().all(|(_, lease)| lease.holder != id);
         member.duty == Duty::Leaving && (has_stopped || peers.is_dead(id))
     };
@@ -118,10 +121,20 @@ async fn perform(parts: &Parts, chore: Chore) -> bool {
     let quorum = &parts.quorum;
     match chore {
         Chore::SetVoters(voters) => {
+            // Gossip takes a second to miss a node, and a voter that is gone cannot be taken back.
+            let incoming = &voters - quorum.lease_table().borrow().voters();
+            let (new, all) = join(answering(parts, &incoming), answering(parts, &voters)).await;
+            if new < incoming.len() || all * 2 <= voters.len() {
+                return false;
+            }
             let names: Vec<String> =
                 voters.iter().map(|id| parts.links.roster.borrow().name(*id)).collect();
             tracing::info!(voters = ?names, "changing the voters");
             quorum.commit(Command::Lease(LeaseCommand::SetVoters(voters))).await.is_ok()
+        }
+        Chore::Change(ChangeMembers::ReplaceAllVoters(voters)) => {
+            answering(parts, &voters).await * 2 > voters.len()
+                && quorum.change_membership(ChangeMembers::ReplaceAllVoters(voters)).await
         }
         Chore::Change(change) => quorum.change_membership(change).await,
         Chore::PassLeadership(successor) => {
@@ -132,9 +145,23 @@ async fn perform(parts: &Parts, chore: Chore) -> bool {
             let is_alive = parts.gossip.peers.borrow().boot(node).is_some();
             if is_alive {
                 parts.documents.pull_everything_from(node).await;
+            } else if answering(parts, &BTreeSet::from([node])).await > 0 {
+                // It has just started, and gossip has yet to hear it.
+                return false;
             }
             let keys = parts.documents.position(&Eventual::shelf(node));
             quorum.commit(MemberCommand::Remove { node, keys }.into()).await.is_ok()
+                && quorum.read(|state| state.roster.get(node).is_none())
         }
     }
+}
+
+/// How many of these nodes answer when asked now.
+async fn answering(parts: &Parts, nodes: &BTreeSet<NodeId>) -> usize {
+    let (links, ttl) = (&parts.links, parts.timing.ttl());
+    let answers = nodes.iter().map(|node| async move {
+        let call = links.call(*node, Delivery::Urgent, ttl, Request::Roster);
+        *node == links.me || links.host.clock.timeout(ttl * 2, call).await.is_some()
+    });
+    join_all(answers).await.into_iter().filter(|answer| *answer).count()
 }

@@ -19,7 +19,7 @@ pub enum QuorumError {
     Unavailable,
     #[error(
         "the quorum did not answer in time, so the write may or may not take effect; \
-         start or reconnect a majority of the voters, and read the key to find out"
+         start or reconnect a majority of the voters, and look to find out"
     )]
     /// The write was sent, and may still take effect.
     Unknown,

@@ -208,6 +208,7 @@ impl RaftStateMachine<Types> for Machine {
                     self.execute(state, proposal)
                 }
                 EntryPayload::Membership(membership) => {
+                    state.raft_voters = membership.get_joint_config().clone();
                     position.last_membership =
                         StoredMembership::new(Some(entry.log_id), membership);
                     Reply::Done

@@ -1,6 +1,6 @@
 //! The replicated state, and what each command does to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -60,6 +60,8 @@ pub(crate) struct State {
     pub leases: LeaseTable,
     pub keyspace: Keyspace,
     pub vault: Vault,
+    /// Raft's own sets of voters, which follow those of the lease table.
+    pub raft_voters: Vec<BTreeSet<NodeId>>,
     pub sessions: BTreeMap<NodeId, Session>,
 }
 

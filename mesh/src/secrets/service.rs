@@ -51,7 +51,7 @@ pub enum SecretError {
     Size,
     #[error("there is no secret named {0}; set it with `plantmesh secret set {0}`")]
     Absent(String),
-    #[error("the secret {0} does not verify, and is not used; set it again")]
+    #[error("the secret {0} does not verify, and is not used; set it again, or delete it")]
     Damaged(String),
     #[error("the mesh holds its limit of {RECORDS_MAX} secrets; delete some")]
     Full,
@@ -129,17 +129,14 @@ impl Secrets {
         self.update(|vault, ring| Some(self.rotation(vault, ring))).await
     }
 
-    /// Every secret that verifies, for a backup.
+    /// Every secret, for a backup, which must not leave one out unnoticed.
     pub(crate) fn export(&self) -> Result<BTreeMap<String, Vec<u8>>, SecretError> {
         let (vault, ring) = self.open_vault();
-        let ring = ring
-            .or_else(|| vault.records.is_empty().then(Ring::default))
-            .ok_or(SecretError::NoRing)?;
-        let opened = vault
-            .records
-            .iter()
-            .filter_map(|(name, sealed)| Some((name.clone(), ring.open(name, sealed)?)));
-        Ok(opened.collect())
+        let open = |(name, sealed): (&String, _)| {
+            let value = ring.as_ref().ok_or(SecretError::NoRing)?.open(name, sealed);
+            Ok((name.clone(), value.ok_or_else(|| SecretError::Damaged(name.clone()))?))
+        };
+        vault.records.iter().map(open).collect()
     }
 
     async fn update(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::handshake::{self, DialError, Hello, Welcome};
 use super::{Identity, tls};
-use crate::{Address, Enrolment, Invitation, Profile};
+use crate::{Address, Enrolment, Invitation, Member, Profile};
 
 /// Longer than the inviter waits for its quorum, so that its own answer comes first.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -44,12 +44,7 @@ pub async fn join(
         .await
         .map_err(|error| silent(&error.to_string()))?;
     let address = *found.first().ok_or_else(|| silent("its name has no address"))?;
-    let local: IpAddr = match address.ip() {
-        IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    let socket = tls::endpoint(identity, SocketAddr::new(local, 0), false)?;
+    let socket = socket_towards(identity, address)?;
     let hello = Hello::Join(Box::new(invitation.request(identity.member(profile), is_replacement)));
     let dial = handshake::dial(&socket, address, invitation.key, hello);
     let answer = tokio::time::timeout(PATIENCE, dial).await.map_err(|_| silent("timed out"))?;
@@ -65,4 +60,23 @@ pub async fn join(
         Err(DialError::WrongKey) => Err(JoinError::WrongNode(invitation.address.clone())),
         Err(DialError::Refused(refusal)) => Err(JoinError::Refused(refusal.to_string())),
     }
+}
+
+/// Whether the member's own key answers at its address. Nothing is said to it.
+pub async fn is_running(identity: &Identity, member: &Member) -> bool {
+    let probe = async {
+        let address = *handshake::resolve(&member.profile.address).await.ok()?.first()?;
+        let socket = socket_towards(identity, address).ok()?;
+        tls::peer_key(&socket.connect(address, tls::PROTOCOL).ok()?.await.ok()?)
+    };
+    tokio::time::timeout(Duration::from_secs(1), probe).await == Ok(Some(member.key))
+}
+
+fn socket_towards(identity: &Identity, address: SocketAddr) -> io::Result<quinn::Endpoint> {
+    let local: IpAddr = match address.ip() {
+        IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    tls::endpoint(identity, SocketAddr::new(local, 0), false)
 }

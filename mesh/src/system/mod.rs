@@ -14,6 +14,6 @@ mod tls;
 
 pub use disk::FileDisk;
 pub use identity::{Identity, IdentityError};
-pub use join::{JoinError, join};
+pub use join::{JoinError, is_running, join};
 pub use quic::Quic;
 pub use threads::Threads;

@@ -79,7 +79,7 @@ fn runs_what_it_should(history: &[DeploymentReport], name: &str, revision: Optio
     let target = history.iter().find(|deployment| deployment.outcome != Outcome::PartiallyFailed);
     target.is_some_and(|target| {
         let has_refused = target.reasons.contains_key(name)
-            && target.nodes.get(name).is_none_or(|progress| *progress == Progress::Failed);
+            && target.nodes.get(name).is_none_or(|progress| *progress != Progress::Applied);
         revision == Some(&target.revision) || has_refused
     })
 }

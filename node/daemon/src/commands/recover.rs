@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::join_all;
 use plantmesh_core::diagnostic::printable;
-use plantmesh_mesh::system::Threads;
+use plantmesh_mesh::system::{self, Threads};
 
 use crate::admin::client::{Client, Target};
 use crate::admin::life::RecoveryReply;
@@ -26,6 +27,11 @@ pub struct Args {
     #[arg(long)]
     yes: bool,
 
+    /// On a stopped node, go ahead even if it was quarantined, it cannot read the secrets, or other
+    /// nodes answer
+    #[arg(long)]
+    force: bool,
+
     #[command(flatten)]
     target: Target,
 }
@@ -42,7 +48,9 @@ pub async fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
     }
     let spinner = terminal::spinner("Recovering");
     let reply = match &stopped {
-        Some((dir, lock)) => RecoveryReply { removed: rebuild_quorum(dir, lock).await? },
+        Some((dir, lock)) => {
+            RecoveryReply { removed: rebuild_quorum(dir, lock, args.force).await? }
+        }
         None => recover_running(&args.target.client(dir)?)?,
     };
     drop(spinner);
@@ -65,11 +73,21 @@ pub async fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
 }
 
 /// Returns the names of the removed nodes. The state stays open until the process ends.
-pub async fn rebuild_quorum(dir: &DataDir, _: &Lock) -> Result<Vec<String>> {
+pub async fn rebuild_quorum(dir: &DataDir, _: &Lock, force: bool) -> Result<Vec<String>> {
     let threads = Threads::start().context("cannot start the node's threads")?;
     let host = threads.host();
     let storage = dir.storage(&host).await?;
-    let mut removed = plantmesh_mesh::recover(&host, &storage).await?;
+    let (identity, peers) = (dir.identity()?, plantmesh_mesh::recorded_peers(&storage)?);
+    let answers = join_all(peers.iter().map(|peer| system::is_running(&identity, peer))).await;
+    let running = peers.iter().zip(answers).filter(|(_, is_running)| *is_running);
+    let running: Vec<&str> = running.map(|(peer, _)| peer.profile.name.as_str()).collect();
+    ensure!(
+        running.is_empty() || force,
+        "nothing was changed, because {} still running and would be removed for good; if the mesh \
+         works, join this PC again with --replace, and otherwise switch the others off first",
+        printable(&running.join(", ")) + if running.len() == 1 { " is" } else { " are" }
+    );
+    let mut removed = plantmesh_mesh::recover(&host, &storage, force).await?;
     removed.sort();
     Ok(removed)
 }

@@ -57,7 +57,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     // Found now, since an upgrade may replace the file while the node runs.
     let program = env::current_exe().context("cannot find this program's file")?;
     if env::var(RECOVERING) == Ok(process::id().to_string()) {
-        match recover::rebuild_quorum(dir, &lock).await {
+        match recover::rebuild_quorum(dir, &lock, false).await {
             Ok(removed) => warn!(?removed, "recovered: this node is the mesh's only member"),
             Err(error) => error!("cannot recover: {error:#}"),
         }
