@@ -70,6 +70,8 @@ pub(crate) struct Switch {
 pub(crate) struct Switches {
     pub under_way: Option<Switch>,
     handed_in: BTreeMap<String, Version>,
+    /// Writes handed in by another node than their writer. They count if the writer hands in none.
+    copies: BTreeMap<String, Version>,
     /// Each with the last routing that it is known to have followed.
     pub stragglers: BTreeMap<NodeId, Routing>,
     /// Kept only while there are stragglers.
@@ -117,7 +119,7 @@ impl Switches {
     }
 
     pub fn abandon(&mut self) {
-        (self.under_way, self.handed_in) = (None, BTreeMap::new());
+        (self.under_way, self.handed_in, self.copies) = Default::default();
     }
 
     fn report(&mut self, conflict: Conflict) {
@@ -161,9 +163,9 @@ impl Keyspace {
                 let switch = self.switches.under_way.as_mut().filter(|switch| switch.id == id);
                 let switch = switch.ok_or(Rejection::Overtaken)?;
                 for (key, version) in writes {
-                    let known = self.switches.handed_in.get(&key);
-                    if known.is_none_or(|known| known.stamp < version.stamp) {
-                        self.switches.handed_in.insert(key, version);
+                    match version.stamp.writer == node {
+                        true => keep_newer(&mut self.switches.handed_in, key, version),
+                        false => keep_newer(&mut self.switches.copies, key, version),
                     }
                 }
                 if is_last && switch.awaited.remove(&node) && switch.awaited.is_empty() {
@@ -194,7 +196,15 @@ impl Keyspace {
         let Some(Switch { target, awaited, absent, .. }) = self.switches.under_way.take() else {
             return;
         };
-        for node in awaited.into_iter().chain(absent).filter(|node| roster.get(*node).is_some()) {
+        let missing = &awaited | &absent;
+        let heard = &BTreeSet::from_iter(roster.members().map(Member::id)) - &missing;
+        // A writer that was heard may have deleted, and forgotten, what others still have a copy of.
+        for (key, version) in std::mem::take(&mut self.switches.copies) {
+            if !heard.contains(&version.stamp.writer) {
+                keep_newer(&mut self.switches.handed_in, key, version);
+            }
+        }
+        for node in missing.into_iter().filter(|node| roster.get(*node).is_some()) {
             self.switches.stragglers.entry(node).or_insert_with(|| self.routing.clone());
         }
         for (key, version) in std::mem::take(&mut self.switches.handed_in) {
@@ -224,5 +234,11 @@ impl Keyspace {
         } else if is_overtaken || self.values.get(&key) != version.value.as_ref() {
             self.switches.report(Conflict { node, key, value: version.value });
         }
+    }
+}
+
+fn keep_newer(writes: &mut BTreeMap<String, Version>, key: String, version: Version) {
+    if writes.get(&key).is_none_or(|known| known.stamp < version.stamp) {
+        writes.insert(key, version);
     }
 }
