@@ -47,6 +47,8 @@ const ENTRIES_KEPT_BEHIND_SNAPSHOT: u64 = 200;
 pub struct QuorumView {
     pub leader: Option<NodeId>,
     pub voters: BTreeSet<NodeId>,
+    /// A commit needs a majority of each. There are two while the voters change.
+    pub voter_sets: Vec<BTreeSet<NodeId>>,
 }
 
 #[derive(Clone)]
@@ -168,10 +170,9 @@ impl Quorum {
     }
 
     pub fn view(&self) -> QuorumView {
-        let metrics = self.0.raft.server_metrics();
-        let metrics = metrics.borrow_watched();
-        let voters = metrics.membership_config.membership().voter_ids().collect();
-        QuorumView { leader: *self.0.leader.borrow(), voters }
+        let (voter_sets, _) = self.membership();
+        let voters = voter_sets.iter().flatten().copied().collect();
+        QuorumView { leader: *self.0.leader.borrow(), voters, voter_sets }
     }
 
     /// If this node leads, has `successor` lead instead, and waits until another node does.

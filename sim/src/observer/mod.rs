@@ -137,8 +137,12 @@ impl Observer {
             }
             if let Some(node) = node {
                 let of_leases = node.mesh().leases().table().borrow().voters().clone();
-                let both = [node.mesh().quorum().voters, of_leases]
+                let both = node
+                    .mesh()
+                    .quorum()
+                    .voter_sets
                     .into_iter()
+                    .chain([of_leases])
                     .filter(|set| !set.is_empty());
                 sets.extend(
                     both.map(|voters| Vec::from_iter(voters.into_iter().map(World::index_of))),
