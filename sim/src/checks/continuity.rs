@@ -12,9 +12,9 @@ use crate::world::{Machine, World};
 
 /// A node hands over for the lack of a PLC or an output until it has noticed that they are back.
 const RECONNECTING: Duration = Duration::from_secs(2);
-/// The quorum is given half of a reservation to commit the next: 15 s, or this many intervals.
+/// The quorum is given half of a reservation to commit the next: 60 s, or this many intervals.
 const RESERVE_SLACK_INTERVALS: u32 = 2048;
-const RESERVE_SLACK: Duration = Duration::from_secs(15);
+const RESERVE_SLACK: Duration = Duration::from_secs(60);
 
 /// A stream's next message is late.
 pub(crate) struct Silence<'a> {

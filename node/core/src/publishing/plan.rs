@@ -15,7 +15,7 @@ use crate::report::SourceState;
 use crate::running::OpenSource;
 
 /// How long the quorum may fail to commit is about half of this.
-const RESERVED_TIME: Duration = Duration::from_secs(30);
+const RESERVED_TIME: Duration = Duration::from_secs(120);
 /// A quarter of the widest jump that subscribers accept in a 16-bit number.
 const BLOCK_MAX: u64 = 4096;
 const BLOCK_MIN: u64 = 16;
