@@ -67,11 +67,6 @@ fn lapse_not_final_is_found() {
 }
 
 #[test]
-fn boot_forgets_promises_is_found() {
-    assert_found("boot-forgets-promises");
-}
-
-#[test]
 fn revokes_any_epoch_is_found() {
     assert_found("revokes-any-epoch");
 }

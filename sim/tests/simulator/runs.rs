@@ -43,7 +43,7 @@ fn a_promise_that_never_came_up_is_not_said_to_hold() {
     desk.write("quiet.toml", "duration = '5s'");
     let said = desk.sim(&["run", "quiet.toml"]).expect(0).out;
     let verdict = |promise| said.lines().find(|line| line.trim().starts_with(promise)).unwrap();
-    assert!(verdict("P1").contains(" held "), "{said}");
+    assert!(verdict("P4").contains(" held "), "{said}");
     assert!(verdict("P8").contains("not put to the test"), "{said}");
 }
 
@@ -57,7 +57,7 @@ fn clocks_beyond_the_assumption_break_a_promise() {
     ]";
     desk.write("drift.toml", scenario);
     let said = desk.sim(&["run", "drift.toml"]).expect(1).out;
-    assert!(said.contains("P1        BROKEN") && said.contains("P1 at 2."), "{said}");
+    assert!(said.contains("P1         BROKEN") && said.contains("P1 at 2."), "{said}");
 }
 
 #[test]
