@@ -293,3 +293,11 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_forced_switch_imports_a_copy_only_if_its_writer_is_missing() {
+    let mut quorum = Quorum::default();
+    let copies = [("forgotten", version(0, 1, 2, "x")), ("kept", version(0, 1, 3, "y"))];
+    quorum.force(strong(), &copies);
+    assert_eq!(quorum.values(), ["kept=y"]);
+}
