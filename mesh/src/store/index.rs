@@ -146,6 +146,11 @@ impl Index {
             if !self.routing.is_live(key, version.stamp) {
                 return !last_followed.is_some_and(|routing| is_unhanded(routing, key, version));
             }
+            // The write may have been handed in. A node that deletes it, not knowing of the switch,
+            // must still see something for its deletion to hide.
+            if keyspace.switches.freezes(key) {
+                return false;
+            }
             let copies = &self.keys[*key];
             // A deletion is forgotten only when there is nothing left for it to hide.
             let hides_nothing =

@@ -301,3 +301,14 @@ fn a_forced_switch_imports_a_copy_only_if_its_writer_is_missing() {
     quorum.force(strong(), &copies);
     assert_eq!(quorum.values(), ["kept=y"]);
 }
+
+#[test]
+fn a_write_that_may_have_been_handed_in_is_kept_until_the_switch_ends() {
+    let (mut index, mut quorum) = (Index::default(), Quorum::default());
+    for key in ["a/1", "b/1"] {
+        index.set(id(1), key, Some(version(0, 1, 1, "x")));
+        index.set(id(2), key, Some(version(0, 2, 2, "")));
+    }
+    assert!(quorum.begin(mode(&["a/"]), &[], false));
+    assert_eq!(index.garbage(id(1), &quorum.0, true), ["b/1"]);
+}
