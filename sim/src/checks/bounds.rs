@@ -36,7 +36,11 @@ pub(crate) fn judge(
     let nodes = node.mesh().roster().borrow().members().count();
     let documents_max =
         DEPLOYMENTS_KEPT * (artifact_bytes * 3 + 1024 * nodes) + DOCUMENT_BYTES_PER_NODE * nodes;
-    let recently = world.now().saturating_sub(world.timing.gossip() * GOSSIP_MEMORY_ROUNDS);
+    let memory = world.timing.gossip() * GOSSIP_MEMORY_ROUNDS;
+    let recently = world.now().saturating_sub(memory);
+    // A node that thaws tells the others of the runs that it knew when it froze.
+    let frozen_from = machines.iter().filter_map(|machine| machine.frozen_from(recently)).min();
+    let recently = frozen_from.map_or(recently, |from| from.saturating_sub(memory));
     let runs: usize = machines.iter().map(|machine| 1 + machine.starts_since(recently)).sum();
     let measures = [
         ("log entries", log_entries, LOG_ENTRIES_MAX),

@@ -2,6 +2,7 @@
 
 mod standing;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,6 +80,8 @@ struct State {
     /// When it first ran a revision.
     configured: Option<Duration>,
     starts: Vec<Duration>,
+    /// From when until when. One that goes on ends at `Duration::MAX`.
+    freezes: Vec<Range<Duration>>,
     maintenance: Trouble,
     plc: Trouble,
     output: Trouble,
@@ -343,6 +346,11 @@ impl Machine {
 
 impl State {
     fn review_absence(&mut self, now: Duration) {
+        match self.freezes.last_mut().filter(|freeze| freeze.end == Duration::MAX) {
+            Some(freeze) if !self.conditions.is_frozen => freeze.end = now,
+            None if self.conditions.is_frozen => self.freezes.push(now..Duration::MAX),
+            _ => {}
+        }
         self.absence.set(self.node.is_none() || self.is_stopping || self.conditions.is_frozen, now);
     }
 }

@@ -35,6 +35,11 @@ impl Machine {
         self.state.lock().starts.iter().rev().take_while(|at| **at >= since).count()
     }
 
+    /// When the first freeze began that had not ended by `since`.
+    pub fn frozen_from(&self, since: Duration) -> Option<Duration> {
+        self.state.lock().freezes.iter().find(|freeze| freeze.end >= since).map(|it| it.start)
+    }
+
     /// Enrolled, and not on its way out.
     pub fn is_member(&self) -> bool {
         let state = self.state.lock();
