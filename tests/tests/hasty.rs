@@ -32,20 +32,14 @@ fn removing_the_only_voter_as_it_starts_passes_its_vote_on() {
 #[test]
 fn a_node_that_has_just_stopped_is_not_made_the_only_voter() {
     let mut cluster = cluster_of(&["a", "b", "c"]);
-    // Left to choose between a and b, a leader that is leaving prefers a.
-    wait_until("c leads", || {
-        let leader = cluster.leader();
-        if leader != "c" {
-            cluster[leader.as_str()].terminate();
-            cluster[leader.as_str()].start();
-            cluster.wait_until_whole();
-        }
-        leader == "c"
-    });
-    cluster["a"].kill();
-    cluster["b"].plantmesh(&["remove", "c"]).success();
-    cluster["b"].wait_for_status("a quorum of b alone", |status| {
-        status.quorum.available && status.quorum.voters == ["b"]
+    let leader = cluster.leader();
+    let others = Vec::from_iter(["a", "b", "c"].into_iter().filter(|name| *name != leader));
+    // Left to choose, a leader that is leaving prefers the first of them.
+    let (preferred, survivor) = (others[0], others[1]);
+    cluster[preferred].kill();
+    cluster[survivor].plantmesh(&["remove", &leader]).success();
+    cluster[survivor].wait_for_status("a quorum of the survivor alone", |status| {
+        status.quorum.available && status.quorum.voters == [survivor]
     });
 }
 
