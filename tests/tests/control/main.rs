@@ -1,0 +1,1 @@
+//! The control plane, through the binary and the admin API.
