@@ -13,6 +13,7 @@ mod running;
 mod service_level;
 mod status;
 pub mod tags;
+pub mod tokens;
 mod warnings;
 
 pub use deployment::DeployError;

@@ -13,10 +13,14 @@ use humantime::format_duration;
 use plantmesh_core::plant::Artifact;
 use plantmesh_core::report::{DeploymentReport, Status};
 use serde::de::DeserializeOwned;
-use ureq::http::{Response, StatusCode, Uri, header};
+use ureq::http::{Request, Response, StatusCode, Uri, header};
+use ureq::middleware::MiddlewareNext;
 
-use super::{DEPLOYMENTS, ErrorReply, FateUnknown, INVITATIONS, InvitationReply, STATUS};
+use super::{
+    DEPLOYMENTS, ErrorReply, FateUnknown, INVITATIONS, InvitationReply, STATUS, USER_HEADER,
+};
 use crate::cli::not_available;
+use crate::commands::enrol::host_name;
 use crate::data_dir::DataDir;
 
 /// Longer than a node waits for its quorum, so that the node's own explanation arrives first.
@@ -44,6 +48,11 @@ impl Target {
             (_, token) => Client::for_dir(&DataDir::locate(dir)?, token),
         }
     }
+}
+
+/// Who runs this command, as USER@HOST.
+pub fn user_name() -> String {
+    format!("{}@{}", std::env::var("USER").as_deref().unwrap_or("admin"), host_name())
 }
 
 /// Without TLS the token travels in clear, so it must not leave this PC.
@@ -86,7 +95,14 @@ impl Client {
         let authorization = format!("Bearer {}", token.trim()).try_into().map_err(|_| {
             anyhow!("the admin token has stray characters; copy it from the node's admin.token")
         })?;
+        let user = header::HeaderValue::try_from(user_name())
+            .context("the user's name has stray characters; correct the variable USER")?;
+        let name_user = move |mut request: Request<ureq::SendBody>, next: MiddlewareNext| {
+            request.headers_mut().insert(USER_HEADER, user.clone());
+            next.handle(request)
+        };
         let agent = ureq::Agent::config_builder()
+            .middleware(name_user)
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)

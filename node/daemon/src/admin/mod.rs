@@ -11,6 +11,9 @@ const STATUS: &str = "/api/status";
 const INVITATIONS: &str = "/api/invitations";
 const DEPLOYMENTS: &str = "/api/deployments";
 
+/// Names the person behind a request that has the node's own token.
+const USER_HEADER: &str = "plantmesh-user";
+
 pub const VALID_FOR_DEFAULT: &str = "1h";
 pub const DEADLINE_DEFAULT: &str = "2m";
 

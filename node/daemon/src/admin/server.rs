@@ -1,5 +1,6 @@
 //! The node's side of the admin API.
 
+mod access;
 mod consistency;
 mod life;
 mod secrets;
@@ -11,20 +12,20 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
-use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use plantmesh_core::Node;
 use plantmesh_core::plant::{ARTIFACT_BYTES_MAX, Artifact};
 use plantmesh_core::report::{DeploymentReport, Status};
+use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
 use plantmesh_mesh::Mesh;
 use serde::Deserialize;
-use subtle::ConstantTimeEq;
 use tokio::sync::Notify;
 
+use self::access::{Caller, Routes};
 use super::{
     DEADLINE_DEFAULT, DEPLOYMENTS, ErrorReply, INVITATIONS, InvitationReply, STATUS,
     VALID_FOR_DEFAULT,
@@ -33,7 +34,6 @@ use crate::durations;
 
 /// The level from which OPC UA clients stay with a server.
 const READY_SERVICE_LEVEL_MIN: u8 = 200;
-const AUTHOR_BYTES_MAX: usize = 128;
 /// Kept for a write that may still take effect.
 const FATE_UNKNOWN: StatusCode = StatusCode::GATEWAY_TIMEOUT;
 
@@ -45,38 +45,19 @@ struct Api {
 
 /// `recovery` is notified when an operator has asked this process to recover.
 pub fn router(mesh: Mesh, node: Node, token: &str, recovery: Arc<Notify>) -> Router {
-    Router::new()
+    Routes::new()
         .merge(store::routes(mesh.clone()))
-        .route(STATUS, get(status))
-        .route(INVITATIONS, post(invite))
-        .route(DEPLOYMENTS, post(deploy))
-        .route(&format!("{DEPLOYMENTS}/{{id}}"), get(deployment))
+        .route(Viewer, STATUS, get(status))
+        .route(Admin, INVITATIONS, post(invite))
+        .route(Operator, DEPLOYMENTS, post(deploy))
+        .route(Viewer, &format!("{DEPLOYMENTS}/{{id}}"), get(deployment))
         .merge(life::routes(recovery))
-        .method_not_allowed_fallback(async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another HTTP method")
-        })
-        .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "the admin API has no such path"))
-        .layer(DefaultBodyLimit::max(ARTIFACT_BYTES_MAX))
-        .layer(middleware::from_fn_with_state(Arc::from(token), authenticate))
+        .body_bytes_max(ARTIFACT_BYTES_MAX)
+        .guarded(node.clone(), token)
         // Only the routes below this line are open to everyone.
         .route("/livez", get(async || "alive\n"))
         .route("/readyz", get(ready))
         .with_state(Api { mesh, node })
-}
-
-async fn authenticate(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
-    let offered = (request.headers().get(header::AUTHORIZATION))
-        .and_then(|value| value.to_str().ok()?.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"));
-    if offered.is_some_and(|(_, offered)| offered.as_bytes().ct_eq(token.as_bytes()).into()) {
-        return next.run(request).await;
-    }
-    let refusal = Refusal::new(
-        StatusCode::UNAUTHORIZED,
-        "the admin token is missing or wrong; send `Authorization: Bearer TOKEN`, with the \
-         content of admin.token in this node's data directory",
-    );
-    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
 }
 
 async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
@@ -101,11 +82,14 @@ struct InviteQuery {
 
 async fn invite(
     State(api): State<Api>,
+    caller: Caller,
     query: Result<Query<InviteQuery>, QueryRejection>,
 ) -> Result<Json<InvitationReply>, Refusal> {
     let Query(query) = query.map_err(Refusal::bad_request)?;
     let valid_for = duration("valid-for", query.valid_for, VALID_FOR_DEFAULT)?;
     let invitation = api.mesh.invite(valid_for).await.map_err(Refusal::unavailable)?;
+    let detail = format!("valid for {}", humantime::format_duration(valid_for));
+    caller.audit("invite", detail).await?;
     Ok(Json(InvitationReply { token: invitation.to_string() }))
 }
 
@@ -118,17 +102,13 @@ struct DeployQuery {
 
 async fn deploy(
     State(api): State<Api>,
+    caller: Caller,
     query: Result<Query<DeployQuery>, QueryRejection>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<DeploymentReport>, Refusal> {
     let Query(query) = query.map_err(Refusal::bad_request)?;
     let deadline = duration("deadline", query.deadline, DEADLINE_DEFAULT)?;
-    let author = query.author.unwrap_or_else(|| "admin".to_owned());
-    if !(1..=AUTHOR_BYTES_MAX).contains(&author.len()) || author.contains(char::is_control) {
-        return Err(Refusal::bad_request(format!(
-            "the author must be 1 to {AUTHOR_BYTES_MAX} bytes of printable text"
-        )));
-    }
+    let author = caller.author(query.author)?;
     let body = body.map_err(|rejection| match rejection.status() {
         status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
             status,

@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
-use axum::routing::get;
-use axum::{Json, Router};
+use axum::routing::{get, post};
 use plantmesh_core::diagnostic::quoted;
+use plantmesh_core::tokens::Role::{Admin, Viewer};
 use plantmesh_mesh::store::{Conflict, Consistency, Mode, STRONG_PREFIX, SwitchError};
 use plantmesh_mesh::{Mesh, QuorumError};
 
 use super::store::{RawBody, Shared, freshen, json};
-use super::{FATE_UNKNOWN, Refusal};
+use super::{FATE_UNKNOWN, Refusal, Routes};
 use crate::admin::store::{
     CONSISTENCY, ConflictReport, ConsistencyReport, Entry, ModeName, SwitchReport, SwitchRequest,
     Value,
 };
 
-pub(super) fn routes() -> Router<Arc<Mesh>> {
-    Router::new().route(CONSISTENCY, get(show).post(switch))
+pub(super) fn routes() -> Routes<Arc<Mesh>> {
+    Routes::new().route(Viewer, CONSISTENCY, get(show)).route(Admin, CONSISTENCY, post(switch))
 }
 
 async fn show(State(mesh): Shared) -> Json<ConsistencyReport> {

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::rejection::{QueryRejection, StringRejection};
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::{Json, Router};
 use plantmesh_core::DutyError;
+use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
 use plantmesh_mesh::{MemberError, Mesh, NodeId, Timing};
 use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::{Api, Refusal};
+use super::{Api, Refusal, Routes};
 use crate::admin::life::{
     BACKUP, DutyChange, DutyReply, RECOVERY, RecoveryReply, TIMING, TimingReply,
 };
@@ -25,14 +26,16 @@ const PATIENCE: Duration = Duration::from_secs(25);
 /// An election, or a start, must not be taken for a quorum that is lost.
 const QUORUM_PATIENCE_MIN: Duration = Duration::from_secs(3);
 
-pub(super) fn routes(recovery: Arc<Notify>) -> Router<Api> {
+pub(super) fn routes(recovery: Arc<Notify>) -> Routes<Api> {
     let duty = |change| post(move |api, query| change_duty(api, query, change));
-    [DutyChange::Drain, DutyChange::Resume, DutyChange::Remove]
-        .into_iter()
-        .fold(Router::new(), |router, change| router.route(change.path(), duty(change)))
-        .route(TIMING, get(timing).post(set_timing))
-        .route(BACKUP, post(backup))
-        .route(RECOVERY, post(move |api| recover(api, recovery)))
+    Routes::new()
+        .route(Operator, DutyChange::Drain.path(), duty(DutyChange::Drain))
+        .route(Operator, DutyChange::Resume.path(), duty(DutyChange::Resume))
+        .route(Admin, DutyChange::Remove.path(), duty(DutyChange::Remove))
+        .route(Viewer, TIMING, get(timing))
+        .route(Admin, TIMING, post(set_timing))
+        .route(Admin, BACKUP, post(backup))
+        .route(Admin, RECOVERY, post(move |api| recover(api, recovery)))
 }
 
 #[derive(Deserialize)]

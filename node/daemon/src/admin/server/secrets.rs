@@ -2,25 +2,26 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post, put};
-use axum::{Json, Router};
+use plantmesh_core::tokens::Role::Admin;
 use plantmesh_mesh::secrets::{KeyRingStatus, SecretError, SecretStatus};
 use plantmesh_mesh::{Mesh, QuorumError};
 use subtle::ConstantTimeEq;
 
 use super::store::{Name, RawBody, Shared, freshen};
-use super::{FATE_UNKNOWN, Refusal};
+use super::{FATE_UNKNOWN, Refusal, Routes};
 use crate::admin::store::{KEYS, KeyRingReport, SECRETS, SecretMatch, SecretName, SecretReport};
 
-pub(super) fn routes() -> Router<Arc<Mesh>> {
-    Router::new()
-        .route(SECRETS, get(async |mesh| Json(keys(mesh).await.0.secrets)))
-        .route(&format!("{SECRETS}/{{name}}"), put(set).delete(delete))
-        .route(&format!("{SECRETS}/{{name}}/check"), post(check))
-        .route(KEYS, get(keys))
-        .route(&format!("{KEYS}/rotate"), post(rotate))
+pub(super) fn routes() -> Routes<Arc<Mesh>> {
+    Routes::new()
+        .route(Admin, SECRETS, get(async |mesh| Json(keys(mesh).await.0.secrets)))
+        .route(Admin, &format!("{SECRETS}/{{name}}"), put(set).delete(delete))
+        .route(Admin, &format!("{SECRETS}/{{name}}/check"), post(check))
+        .route(Admin, KEYS, get(keys))
+        .route(Admin, &format!("{KEYS}/rotate"), post(rotate))
 }
 
 async fn set(State(mesh): Shared, name: Name, value: RawBody) -> Result<Json<SecretName>, Refusal> {

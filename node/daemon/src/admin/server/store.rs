@@ -3,21 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{any, get, post};
-use axum::{Json, Router};
+use axum::routing::{get, post};
 use plantmesh_core::diagnostic::quoted;
+use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
 use plantmesh_mesh::Mesh;
 use plantmesh_mesh::store::{Change, Quota, StoreError, Swap, VALUE_BYTES_MAX, prefix_of};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use super::{Refusal, consistency, secrets};
+use super::{Refusal, Routes, consistency, secrets};
 use crate::admin::store::{
     CAS, Entry, Found, KV, QUOTAS, QuotaReport, QuotaRequest, SwapReply, SwapRequest, Value, WATCH,
     Written,
@@ -32,18 +33,22 @@ pub(super) type Shared = State<Arc<Mesh>>;
 pub(super) type Name = Result<Path<String>, PathRejection>;
 pub(super) type RawBody = Result<Bytes, BytesRejection>;
 
-pub(super) fn routes<S>(mesh: Mesh) -> Router<S> {
+pub(super) fn routes<S>(mesh: Mesh) -> Routes<S> {
     let watchers = Arc::new(Semaphore::new(WATCHERS_MAX));
-    Router::new()
-        .route(KV, get(list))
-        .route(&format!("{KV}/"), any(async || Refusal::from(StoreError::Key)))
-        .route(&format!("{KV}/{{*key}}"), get(read).put(put).delete(delete))
-        .route(CAS, post(swap))
-        .route(WATCH, get(move |mesh, query| watch(mesh, query, watchers)))
-        .route(QUOTAS, get(quotas).post(set_quota))
+    let no_key = async || Refusal::from(StoreError::Key);
+    let key = format!("{KV}/{{*key}}");
+    Routes::new()
+        .route(Viewer, KV, get(list))
+        .route(Viewer, &format!("{KV}/"), get(no_key).put(no_key).delete(no_key))
+        .route(Viewer, &key, get(read))
+        .route(Operator, &key, axum::routing::put(put).delete(delete))
+        .route(Operator, CAS, post(swap))
+        .route(Viewer, WATCH, get(move |mesh, query| watch(mesh, query, watchers)))
+        .route(Viewer, QUOTAS, get(quotas))
+        .route(Admin, QUOTAS, post(set_quota))
         .merge(consistency::routes())
         .merge(secrets::routes())
-        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
+        .body_bytes_max(BODY_BYTES_MAX)
         .with_state(Arc::new(mesh))
 }
 
