@@ -101,6 +101,7 @@ impl Quorum {
             awaited: Mutex::default(),
         });
         host.spawn(Lane::Control, follow_leader(shared.clone()));
+        host.spawn(Lane::Control, finish_purge(shared.raft.clone()));
         host.spawn(Lane::Control, election::step_aside_when_disk_holds_up_commits(shared.clone()));
         host.spawn(Lane::Control, election::prompt_when_leaderless(shared.clone()));
         host.spawn(Lane::Control, Quorum(shared.clone()).copy_leases_when_out_of_touch());
@@ -220,6 +221,16 @@ fn config(timing: Timing) -> Config {
         max_in_snapshot_log_to_keep: ENTRIES_KEPT_BEHIND_SNAPSHOT,
         max_payload_entries: 256,
         ..Config::default()
+    }
+}
+
+/// A leader puts off a purge while a silent peer is being sent those entries, and openraft forgets
+/// that purge at a restart.
+async fn finish_purge(raft: Raft) {
+    let Ok(Some(snapshot)) = raft.get_snapshot().await else { return };
+    let covered = snapshot.meta.last_log_id.map_or(0, |last| last.index);
+    if let Some(last) = covered.checked_sub(ENTRIES_KEPT_BEHIND_SNAPSHOT) {
+        let _ = raft.trigger().purge_log(last).await;
     }
 }
 

@@ -83,3 +83,19 @@ async fn the_log_is_purged_and_a_late_joiner_gets_a_snapshot() {
     restarted.catch_up(PATIENCE).await.unwrap();
     assert_eq!(restarted.store().list_local(""), all);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_that_a_silent_peer_held_up_is_finished_after_a_restart() {
+    let a = Node::alone(1, founded().await).await;
+    let b = a.bring_in(2).await;
+    a.switch.cut(b.id());
+    let keys = Vec::from_iter((0..100).map(|key| format!("strong/{key}")));
+    for round in 0..19 {
+        let value = round.to_string();
+        join_all(keys.iter().map(|key| a.put(key, &value))).await;
+    }
+    assert!(a.footprint().log_entries > 1900, "the purge was held up: {:?}", a.footprint());
+    let restarted = Node::alone(1, a.disk.image()).await;
+    until("the log is purged", || restarted.footprint().log_entries < 1200).await;
+    assert_eq!(restarted.shows("strong/99"), Some("18".into()));
+}
