@@ -132,6 +132,8 @@ impl Node {
                     break;
                 }
             }
+            // A lease comes straight back from a successor that is frozen, and not yet seen as dead.
+            clock.sleep(self.mesh.timing().ttl() / 2).await;
         }
     }
 
