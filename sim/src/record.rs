@@ -54,7 +54,9 @@ pub struct NodeRecord {
     pub roles: Vec<(Duration, BTreeMap<String, Role>)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum FaultKind {
     Partition,
@@ -90,41 +92,7 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
-    pub const ALL: [FaultKind; 30] = {
-        use FaultKind::*;
-        [
-            Partition,
-            OneWayPartition,
-            BridgedPartition,
-            BadNetwork,
-            Loss,
-            Delay,
-            Duplication,
-            Reordering,
-            Crash,
-            Stop,
-            PowerLoss,
-            TornWrite,
-            SlowDisk,
-            FullDisk,
-            Pause,
-            PauseBeforeSend,
-            ClockDrift,
-            ClockJump,
-            PlcOutage,
-            Join,
-            Deployment,
-            ModeSwitch,
-            Drain,
-            Removal,
-            WipedDisk,
-            OldImage,
-            SecondCopy,
-            VoterChange,
-            Garbling,
-            OutputOutage,
-        ]
-    };
+    pub const ALL: &[FaultKind] = <FaultKind as strum::VariantArray>::VARIANTS;
 }
 
 #[derive(Clone, Debug)]

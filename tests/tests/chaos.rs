@@ -14,7 +14,7 @@ fn the_promises_hold_under_every_kind_of_fault() {
 
     let report = chaos::run(episodes.into_iter());
 
-    assert_eq!(report.fired, Fault::ALL.map(|fault| (fault, 2)).into());
+    assert_eq!(report.fired, Fault::ALL.iter().map(|fault| (*fault, 2)).collect());
     // The first round aims each of these at the active node.
     let forced = Fault::ALL.iter().filter(|fault| fault.disables_its_target()).count();
     assert!(report.takeover_gaps.len() >= forced, "{:?}", report.takeover_gaps);

@@ -29,7 +29,9 @@ impl Findings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::VariantArray,
+)]
 pub enum Promise {
     P1,
     P2,
@@ -50,10 +52,7 @@ pub enum Promise {
 }
 
 impl Promise {
-    pub const ALL: [Promise; 12] = {
-        use Promise::*;
-        [P1, P2, P3, P4, P5, P6, P8, P9, Quarantine, Secrets, Liveness, NoCrash]
-    };
+    pub const ALL: &[Promise] = <Promise as strum::VariantArray>::VARIANTS;
 
     pub fn statement(self) -> &'static str {
         match self {

@@ -80,8 +80,8 @@ impl fmt::Display for Summary {
 impl Counts {
     /// Lists every kind and every promise, so that one that never came up shows as 0.
     pub fn zero() -> Counts {
-        let fired = FaultKind::ALL.into_iter().map(|kind| (kind, 0)).collect();
-        let checks = Promise::ALL.into_iter().map(|promise| (promise, 0)).collect();
+        let fired = FaultKind::ALL.iter().map(|&kind| (kind, 0)).collect();
+        let checks = Promise::ALL.iter().map(|&promise| (promise, 0)).collect();
         Counts { faults: 0, takeovers: 0, fired, checks }
     }
 

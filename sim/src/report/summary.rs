@@ -75,7 +75,7 @@ pub fn headline(record: &Record, streams: &[Stream]) -> String {
 }
 
 pub fn promises(record: &Record) -> String {
-    let rows = Promise::ALL.map(|promise| {
+    let rows = Promise::ALL.iter().map(|&promise| {
         let violations = record.violations.iter().filter(|v| v.promise == promise).count();
         let (class, verdict, evidence) = match verdict(record, promise) {
             Verdict::Held => {

@@ -24,10 +24,10 @@ fn a_short_sweep_fires_every_fault_and_finds_nothing() {
     assert!(sweep["simulated_s"].as_f64() >= Some(SEEDS as f64 * 60.0));
     assert!(count(&sweep["takeovers"]) > SEEDS);
     assert_eq!(sweep["runs_by_nodes"].as_object().unwrap().values().map(count).sum::<u64>(), SEEDS);
-    for kind in FaultKind::ALL {
+    for &kind in FaultKind::ALL {
         assert!(count(&sweep["fired"][json!(kind).as_str().unwrap()]) > 0, "{kind:?}");
     }
-    for promise in Promise::ALL {
+    for &promise in Promise::ALL {
         assert!(count(&sweep["checks"][json!(promise).as_str().unwrap()]) > 0, "{promise:?}");
     }
 }

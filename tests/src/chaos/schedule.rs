@@ -7,7 +7,7 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
 pub enum Fault {
     Partition,
     Mute,
@@ -25,24 +25,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Fault; 13] = {
-        use Fault::*;
-        [
-            Partition,
-            Mute,
-            Deafen,
-            Bridged,
-            Split,
-            Loss,
-            PlcCut,
-            PlcCutForAll,
-            Kill,
-            KillAll,
-            Freeze,
-            Terminate,
-            Deployment,
-        ]
-    };
+    pub const ALL: &[Fault] = <Fault as strum::VariantArray>::VARIANTS;
 
     pub fn leaves_a_majority(self) -> bool {
         !matches!(self, Fault::Split | Fault::KillAll)
@@ -111,7 +94,7 @@ pub struct Episode {
 pub fn schedule(seed: u64) -> impl Iterator<Item = Episode> {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     (0..).flat_map(move |round| {
-        let mut faults = Fault::ALL;
+        let mut faults = Fault::ALL.to_vec();
         faults.shuffle(&mut random);
         faults.map(|fault| draw(fault, round > 0, &mut random))
     })
