@@ -96,7 +96,7 @@ pub fn schedule(seed: u64) -> impl Iterator<Item = Episode> {
     (0..).flat_map(move |round| {
         let mut faults = Fault::ALL.to_vec();
         faults.shuffle(&mut random);
-        faults.map(|fault| draw(fault, round > 0, &mut random))
+        Vec::from_iter(faults.into_iter().map(|fault| draw(fault, round > 0, &mut random)))
     })
 }
 
