@@ -159,6 +159,11 @@ impl Documents {
         }
     }
 
+    /// A receipt for every change so far.
+    pub fn saved(&self) -> Saved {
+        self.0.save(&mut self.0.library.lock())
+    }
+
     /// The shelf's documents, oldest first.
     pub fn read(&self, shelf: &Shelf) -> Vec<(Serial, Arc<Entries>)> {
         self.0.library.lock().read(shelf)

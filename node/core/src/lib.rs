@@ -1,5 +1,6 @@
 //! All of a plantmesh node's decisions, and no socket, file or system clock.
 
+pub mod audit;
 mod deployment;
 pub mod diagnostic;
 mod fleet;

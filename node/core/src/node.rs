@@ -8,6 +8,7 @@ use plantmesh_mesh::host::Lane;
 use plantmesh_mesh::{Duty, Member, Mesh, NodeId, StorageError};
 use tokio::sync::watch;
 
+use crate::audit::Audit;
 use crate::deployment::{self, Applied, DeployError, History, Rollout};
 use crate::fleet::{self, Heartbeat, HeartbeatWriter};
 use crate::plant::Artifact;
@@ -27,17 +28,19 @@ const WARNINGS_CHECK: Duration = Duration::from_secs(5);
 pub struct Node {
     pub(crate) mesh: Mesh,
     pub(crate) running: Arc<Running>,
+    audit: Audit,
     applied: watch::Receiver<Applied>,
 }
 
 impl Node {
     /// Starts from the last good revision, if there is one.
     pub async fn start(mesh: Mesh, ports: Arc<dyn Ports>) -> Result<Node, StorageError> {
+        let audit = Audit::start(&mesh);
         let running = Running::new(mesh.clone(), ports);
         // Until it has looked at its duty, so that a drained node never asks for a lease.
         running.stand_down(Leave::Maintenance, |_| None);
         let applied = Rollout::start(mesh.clone(), running.clone())?;
-        let node = Node { mesh, running, applied };
+        let node = Node { mesh, running, audit, applied };
         node.mesh.host().spawn(Lane::Background, node.clone().write_heartbeats());
         node.mesh.host().spawn(Lane::Background, node.clone().follow_duty());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_to_healthier_standbys());
@@ -47,6 +50,10 @@ impl Node {
 
     pub fn mesh(&self) -> &Mesh {
         &self.mesh
+    }
+
+    pub fn audit(&self) -> &Audit {
+        &self.audit
     }
 
     /// Asks the quorum, and so takes a moment when there is none.

@@ -1,0 +1,111 @@
+//! Reads the log. Nodes that hold the same documents give the same answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::{self, Row};
+use super::series::Segments;
+
+/// The last that RFC 3339 can write, in the year 9999.
+const TIME_MS_MAX: u64 = 253_402_300_799_999;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub id: String,
+    /// In RFC 3339, by the clock of `node`.
+    pub time: String,
+    pub actor: String,
+    pub node: String,
+    pub action: String,
+    pub detail: String,
+}
+
+/// An event must meet every condition that is set. Letter case does not count.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub actor: Option<String>,
+    pub node: Option<String>,
+    /// An action or its first words: `token` finds `token-revoke`.
+    pub action: Option<String>,
+    pub since: Option<SystemTime>,
+    /// Events of this very time are left out.
+    pub until: Option<SystemTime>,
+    /// Part of the actor, action or detail.
+    pub text: Option<String>,
+    /// Only this many of the newest.
+    pub limit: Option<usize>,
+}
+
+impl Filter {
+    fn in_lower_case(&self) -> Filter {
+        let lower = |text: &Option<String>| text.as_deref().map(str::to_lowercase);
+        let (actor, node) = (lower(&self.actor), lower(&self.node));
+        Filter { actor, node, action: lower(&self.action), text: lower(&self.text), ..*self }
+    }
+
+    fn matches(&self, row: &Row) -> bool {
+        let is_of_kind = |kind: &String| {
+            row.action
+                .strip_prefix(kind)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+        };
+        let has = |text: &String| {
+            [row.detail, row.actor, row.action]
+                .iter()
+                .any(|part| part.to_lowercase().contains(text))
+        };
+        self.since.is_none_or(|since| time_of(row) >= since)
+            && self.until.is_none_or(|until| time_of(row) < until)
+            && self.action.as_ref().is_none_or(is_of_kind)
+            && self.actor.as_ref().is_none_or(|actor| row.actor.to_lowercase() == *actor)
+            && self.text.as_ref().is_none_or(has)
+    }
+}
+
+fn time_of(row: &Row) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(row.time_ms.min(TIME_MS_MAX))
+}
+
+/// Oldest first.
+pub(super) fn events(series: &[Segments], filter: &Filter) -> Vec<Event> {
+    let (filter, limit) = (filter.in_lower_case(), filter.limit.unwrap_or(usize::MAX));
+    let entries = series.iter().flatten().flat_map(|(_, entries)| entries.iter());
+    // Nodes that could not hear each other may have put one key in two segments.
+    let mut keys = BTreeSet::new();
+    let mut batches: Vec<_> = entries
+        .filter(|(key, _)| keys.insert(*key))
+        .filter_map(|(key, bytes)| Some((key, batch::open(bytes)?)))
+        .filter(|(_, (h, _))| {
+            filter.node.as_ref().is_none_or(|node| h.node.to_lowercase() == *node)
+        })
+        .collect();
+    batches
+        .sort_unstable_by_key(|(key, (header, _))| std::cmp::Reverse((header.newest_stamp, *key)));
+
+    let (mut found, mut buffer) = (BTreeMap::new(), Vec::new());
+    for (key, (header, packed)) in batches {
+        let oldest_stamp = found.first_key_value().map_or(u64::MAX, |((stamp, _, _), _)| *stamp);
+        if found.len() == limit && header.newest_stamp < oldest_stamp {
+            break;
+        }
+        for (index, row) in batch::rows(header, packed, &mut buffer).iter().enumerate() {
+            if filter.matches(row) {
+                let event = Event {
+                    id: format!("{key}-{index}"),
+                    time: humantime::format_rfc3339_millis(time_of(row)).to_string(),
+                    actor: row.actor.into(),
+                    node: header.node.into(),
+                    action: row.action.into(),
+                    detail: row.detail.into(),
+                };
+                found.insert((row.stamp(), key, index), event);
+            }
+            if found.len() > limit {
+                found.pop_first();
+            }
+        }
+    }
+    found.into_values().collect()
+}
