@@ -33,6 +33,7 @@ impl Node {
     /// Passes this node's work to others, for a shutdown. Without a quorum it gives up in seconds.
     pub async fn hand_over(&self) {
         self.stand_down(Leave::Shutdown);
+        self.resign_for_good();
         let patience = Duration::from_secs(2).max(self.mesh.timing().ttl() * 2);
         let released = self.mesh.host().clock.timeout(patience, self.mesh.leases().all_released());
         if released.await.is_none() {

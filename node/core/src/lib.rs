@@ -8,6 +8,7 @@ mod handover;
 mod node;
 pub mod plant;
 pub mod ports;
+mod primary;
 pub mod publishing;
 pub mod report;
 mod running;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plantmesh_mesh::host::Lane;
-use plantmesh_mesh::{Duty, Member, Mesh, NodeId, StorageError};
+use plantmesh_mesh::{Member, Mesh, NodeId, StorageError};
 use tokio::sync::watch;
 
 use crate::audit::Audit;
@@ -13,10 +13,10 @@ use crate::deployment::{self, Applied, DeployError, History, Rollout};
 use crate::fleet::{self, Heartbeat, HeartbeatWriter};
 use crate::plant::Artifact;
 use crate::ports::Ports;
+use crate::primary::Primary;
 use crate::publishing::{Leave, Role};
-use crate::report::{DeploymentReport, NodeState, SourceState, SourceStatus, Status};
+use crate::report::{DeploymentReport, NodeState, Status};
 use crate::running::Running;
-use crate::service_level::{Health, service_level};
 use crate::status::status;
 
 /// Changes that come faster than this share one heartbeat.
@@ -29,7 +29,8 @@ pub struct Node {
     pub(crate) mesh: Mesh,
     pub(crate) running: Arc<Running>,
     audit: Audit,
-    applied: watch::Receiver<Applied>,
+    pub(crate) applied: watch::Receiver<Applied>,
+    pub(crate) primary: Arc<Primary>,
 }
 
 impl Node {
@@ -40,9 +41,11 @@ impl Node {
         // Until it has looked at its duty, so that a drained node never asks for a lease.
         running.stand_down(Leave::Maintenance, |_| None);
         let applied = Rollout::start(mesh.clone(), running.clone())?;
-        let node = Node { mesh, running, audit, applied };
+        let node = Node { mesh, running, audit, applied, primary: Arc::default() };
+        node.review_level();
         node.mesh.host().spawn(Lane::Background, node.clone().write_heartbeats());
         node.mesh.host().spawn(Lane::Background, node.clone().follow_duty());
+        node.mesh.host().spawn(Lane::Background, node.clone().keep_level());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_to_healthier_standbys());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_dead_outputs());
         Ok(node)
@@ -71,10 +74,6 @@ impl Node {
     /// This node's role in each writer group of its cell, by lease key.
     pub fn roles(&self) -> watch::Receiver<BTreeMap<String, Role>> {
         self.running.roles.0.subscribe()
-    }
-
-    pub fn service_level(&self) -> u8 {
-        self.heartbeat().service_level
     }
 
     /// Returns once the deployment is on this node's disk, without waiting for its outcome.
@@ -110,57 +109,36 @@ impl Node {
     }
 
     fn heartbeat(&self) -> Heartbeat {
-        let Applied { artifact, is_behind, .. } = self.applied.borrow().clone();
-        let sources = self.running.sources();
-        let (voters, peers) = (self.mesh.quorum().voters, self.mesh.peers().borrow().clone());
-        let heard = voters.iter().filter(|voter| peers.boot(**voter).is_some()).count();
-        let health = Health {
-            is_in_maintenance: self.duty() != Duty::Serving,
-            has_started: artifact.is_some()
-                && sources.iter().all(|source| source.state != SourceState::Connecting),
-            sources: sources.len(),
-            sources_missing: self.count_missing(&sources),
-            has_quorum: heard * 2 > voters.len() || self.mesh.leases().has_support(),
-            is_behind,
-        };
+        let Applied { artifact, is_behind, refusal, .. } = self.applied.borrow().clone();
+        let service_level = self.service_level();
         Heartbeat {
             version: env!("CARGO_PKG_VERSION").into(),
             revision: artifact.map(|artifact| artifact.revision().to_owned()),
-            refusal: self.applied.borrow().refusal.clone().filter(|_| is_behind),
-            service_level: service_level(&health),
-            sources,
+            refusal: refusal.filter(|_| is_behind),
+            service_level,
+            sources: self.running.sources(),
             roles: self.running.roles.0.borrow().clone(),
             quarantines: self.mesh.quarantines().borrow().clone(),
         }
     }
 
-    /// A PLC that is down for everyone counts against nobody.
-    fn count_missing(&self, sources: &[SourceStatus]) -> usize {
-        let down: Vec<&SourceStatus> =
-            sources.iter().filter(|s| s.state == SourceState::Down).collect();
-        let peers = if down.is_empty() { Vec::new() } else { self.cell_peers() };
-        let is_read_elsewhere = |name: &str| peers.iter().any(|(_, peer)| peer.reads(name));
-        down.iter().filter(|source| peers.is_empty() || is_read_elsewhere(&source.name)).count()
-    }
-
     async fn write_heartbeats(mut self) {
         let mut writer = HeartbeatWriter::default();
         let (mut roles, mut sources) = (self.roles(), self.running.sources_changed.subscribe());
-        let (mut peers, mut roster) = (self.mesh.peers(), self.mesh.roster());
-        let mut quarantines = self.mesh.quarantines();
+        let (mut level, mut quarantines) = (self.service_levels(), self.mesh.quarantines());
         loop {
-            writer.write(&self.mesh, self.heartbeat());
+            // The level as announced, so that every change to it is followed by another heartbeat.
+            let service_level = *level.borrow_and_update();
+            writer.write(&self.mesh, Heartbeat { service_level, ..self.heartbeat() });
             self.mesh.host().clock.sleep(HEARTBEAT_PAUSE).await;
             let has_warnings = !quarantines.borrow().is_empty();
             let check = async { self.mesh.host().clock.sleep(WARNINGS_CHECK).await };
-            // Gossip shows each change to a peer's documents too, and so to its sources.
             tokio::select! {
                 biased;
                 Ok(()) = roles.changed() => {}
                 Ok(()) = sources.changed() => {}
                 Ok(()) = self.applied.changed() => {}
-                Ok(()) = peers.changed() => {}
-                Ok(()) = roster.changed() => {}
+                Ok(()) = level.changed() => {}
                 Ok(()) = quarantines.changed() => {}
                 () = check, if has_warnings => {}
                 else => return,

@@ -38,6 +38,8 @@ pub struct NodeStatus {
     pub witness: bool,
     pub state: NodeState,
     pub service_level: u8,
+    /// It is its cell's elected primary, and so at level 250.
+    pub primary: bool,
     pub revision: Option<String>,
     /// The version of plantmesh that it runs.
     pub version: Option<String>,

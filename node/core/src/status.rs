@@ -9,7 +9,8 @@ use crate::fleet::{self, Heartbeat};
 use crate::plant::{Artifact, Publisher};
 use crate::publishing::{Activity, lease_key};
 use crate::report::{LeaseStatus, NodeState, NodeStatus, QuorumStatus, Status, StreamStatus};
-use crate::warnings;
+use crate::service_level::{HEALTHY, PRIMARY};
+use crate::{primary, warnings};
 
 type Fleet = BTreeMap<NodeId, (NodeState, Option<Heartbeat>)>;
 
@@ -29,13 +30,19 @@ pub(crate) fn status(
     let nodes = roster.members().map(|member| {
         let (state, heartbeat) = &fleet[&member.id()];
         let current = heartbeat.as_ref().filter(|_| *state == NodeState::Alive);
+        let lease = table.lease(&primary::lease_key(&member.profile.cell));
+        // A primary that was replaced may not have lived to say so.
+        let is_holder = lease.is_some_and(|lease| lease.holder == member.id());
+        let level_max = if is_holder { PRIMARY } else { HEALTHY };
+        let service_level = current.map_or(0, |heartbeat| heartbeat.service_level.min(level_max));
         NodeStatus {
             name: member.profile.name.clone(),
             cell: member.profile.cell.clone(),
             address: member.profile.address.to_string(),
             witness: member.profile.is_witness,
             state: if member.duty == Duty::Serving { *state } else { NodeState::Maintenance },
-            service_level: current.map_or(0, |heartbeat| heartbeat.service_level),
+            service_level,
+            primary: service_level == PRIMARY,
             revision: heartbeat.as_ref().and_then(|heartbeat| heartbeat.revision.clone()),
             version: heartbeat.as_ref().map(|heartbeat| heartbeat.version.clone()),
             sources: current.map(|heartbeat| heartbeat.sources.clone()).unwrap_or_default(),

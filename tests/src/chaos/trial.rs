@@ -139,6 +139,7 @@ impl Trial {
         });
         self.require(Promise::P1, |trial| {
             let leases = statuses.iter().flat_map(|status| &status.leases);
+            let leases = leases.filter(|lease| lease.key.starts_with("lease/pubsub/"));
             let token = leases.map(|lease| lease.token).max().expect("no node knows of a lease");
             assert!(token >= trial.token, "the fencing token fell from {} to {token}", trial.token);
             trial.token = token;

@@ -77,7 +77,7 @@ fn nodes(status: &Status) -> String {
             state.to_string(),
             if node.witness { "(witness)".to_owned() } else { printable(&node.cell) },
             printable(&node.address),
-            node.service_level.to_string(),
+            format!("{}{}", node.service_level, if node.primary { " (primary)" } else { "" }),
             short_revision(node.revision.as_deref().unwrap_or(NOTHING)),
             printable(node.version.as_deref().unwrap_or(NOTHING)),
         ]
@@ -143,7 +143,7 @@ mod tests {
         let node = |name: &str, state: &str, source_state: &str| {
             json!({
                 "name": name, "cell": "default", "address": "192.0.2.1:7400", "state": state,
-                "witness": name == "b",
+                "witness": name == "b", "primary": false,
                 "service_level": 100, "revision": "ab".repeat(32), "version": "0.1.0",
                 "sources": [{
                     "name": "press", "state": source_state, "detail": "BadTimeout\u{1b}[2J",
