@@ -108,7 +108,7 @@ fn conclude(world: &World, scenario: &Scenario, seed: u64, revision: &str) -> Re
     world.store.lock().judge(world.now(), &mut observer.findings);
     for deployment in &mut observer.deployments {
         let machines = world.machines();
-        let latest = machines.iter().find_map(|m| m.node()?.deployment(&deployment.report.id));
+        let latest = machines.iter().find_map(|m| m.node()?.deployment(&deployment.report.id).ok());
         deployment.report = latest.unwrap_or_else(|| deployment.report.clone());
     }
     let mut faults = std::mem::take(&mut world.faults.lock().records);

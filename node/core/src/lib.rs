@@ -18,6 +18,6 @@ pub mod tags;
 pub mod tokens;
 mod warnings;
 
-pub use deployment::DeployError;
+pub use deployment::{DeployError, HistoryError};
 pub use handover::DutyError;
 pub use node::Node;

@@ -9,7 +9,7 @@ use plantmesh_mesh::{Member, Mesh, NodeId, StorageError};
 use tokio::sync::watch;
 
 use crate::audit::Audit;
-use crate::deployment::{self, Applied, DeployError, History, Rollout};
+use crate::deployment::{self, Applied, DeployError, Rollout};
 use crate::fleet::{self, Heartbeat, HeartbeatWriter};
 use crate::plant::Artifact;
 use crate::ports::Ports;
@@ -41,6 +41,8 @@ impl Node {
         // Until it has looked at its duty, so that a drained node never asks for a lease.
         running.stand_down(Leave::Maintenance, |_| None);
         let applied = Rollout::start(mesh.clone(), running.clone())?;
+        mesh.host()
+            .spawn(Lane::Background, deployment::audit_outcomes(mesh.clone(), audit.clone()));
         let node = Node { mesh, running, audit, applied, primary: Arc::default() };
         node.review_level();
         node.mesh.host().spawn(Lane::Background, node.clone().write_heartbeats());
@@ -84,16 +86,6 @@ impl Node {
         deadline: Duration,
     ) -> Result<DeploymentReport, DeployError> {
         deployment::begin(&self.mesh, &artifact, &author, deadline).await
-    }
-
-    pub fn deployment(&self, id: &str) -> Option<DeploymentReport> {
-        let history = History::read(&self.mesh);
-        history.0.iter().find(|deployment| deployment.id() == id).map(|d| d.report(&self.mesh))
-    }
-
-    /// Newest first.
-    pub fn deployments(&self) -> Vec<DeploymentReport> {
-        History::read(&self.mesh).0.iter().rev().map(|d| d.report(&self.mesh)).collect()
     }
 
     /// The other nodes of this cell that are alive.

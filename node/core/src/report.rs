@@ -100,10 +100,24 @@ pub struct StreamStatus {
     pub reason: String,
 }
 
+/// What deploying a plant would change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DiffReport {
+    /// The mesh's target revision, if it has one.
+    pub from: Option<String>,
+    pub to: String,
+    #[serde(flatten)]
+    pub diff: crate::plant::Diff,
+    /// Those that the deployment would have.
+    pub warnings: Vec<String>,
+}
+
 /// One attempt to roll out a revision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeploymentReport {
     pub id: String,
+    /// When it was written, in RFC 3339, by the clock of the node that wrote it.
+    pub time: String,
     pub author: String,
     pub revision: String,
     pub outcome: Outcome,
@@ -124,6 +138,12 @@ pub enum Outcome {
     PartiallyFailed,
     TimedOut,
     Superseded,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

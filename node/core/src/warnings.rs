@@ -1,6 +1,14 @@
 //! What operators are told about the mesh as a whole.
 
-use plantmesh_mesh::{Duty, Mesh};
+use std::collections::{BTreeMap, BTreeSet};
+
+use plantmesh_mesh::{Duty, Member, Mesh};
+
+use crate::plant::{Artifact, Plant};
+
+/// How many nodes may read one PLC before it is worth a warning.
+const READERS_MAX: usize = 3;
+const NAMES_SHOWN_MAX: usize = 5;
 
 pub(crate) fn too_few_nodes(mesh: &Mesh) -> Option<String> {
     let roster = mesh.roster().borrow().clone();
@@ -60,4 +68,73 @@ pub(crate) fn unfinished_business(mesh: &Mesh) -> Vec<String> {
         format!("Node {name} is being removed, once other nodes have its leases and its vote.")
     }));
     warnings
+}
+
+pub(crate) fn before_deploying(mesh: &Mesh, artifact: &Artifact) -> Vec<String> {
+    too_few_nodes(mesh).into_iter().chain(of_plant(mesh, artifact.plant())).collect()
+}
+
+/// What is unwise about running this plant on today's nodes.
+pub(crate) fn of_plant(mesh: &Mesh, plant: &Plant) -> Vec<String> {
+    let roster = mesh.roster().borrow().clone();
+    let mut cells: BTreeMap<&str, Vec<&Member>> = BTreeMap::new();
+    for member in roster.members().filter(|member| !member.profile.is_witness) {
+        cells.entry(&member.profile.cell).or_default().push(member);
+    }
+    let members = |cell: &str| cells.get(cell).into_iter().flatten();
+
+    // A node in maintenance still reads. Paths under one host and port lead to one server.
+    let mut readers: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for source in &plant.sources {
+        let address = source.endpoint.split('/').nth(2).unwrap_or_default();
+        let names = members(&source.cell).map(|member| member.profile.name.as_str());
+        readers.entry(address).or_default().extend(names);
+    }
+    let mut crowded: BTreeMap<BTreeSet<&str>, Vec<&str>> = BTreeMap::new();
+    for (address, nodes) in readers.into_iter().filter(|(_, nodes)| nodes.len() > READERS_MAX) {
+        crowded.entry(nodes).or_default().push(address);
+    }
+    let mut warnings = Vec::from_iter(crowded.into_iter().map(|(nodes, addresses)| {
+        format!(
+            "{} nodes ({}) would read the PLC at {}, and many PLCs allow only a few sessions. \
+             Read a PLC in one cell of at most {READERS_MAX} nodes; move a node to another with \
+             `plantmesh config set cell NAME`.",
+            nodes.len(),
+            some_of(nodes),
+            some_of(addresses)
+        )
+    }));
+
+    let sources = plant.sources.iter().map(|source| source.cell.as_str());
+    let used: BTreeSet<&str> = sources.chain(plant.publishers.iter().map(|p| &*p.cell)).collect();
+    let mut empty = Vec::new();
+    for cell in used {
+        match Vec::from_iter(members(cell).filter(|member| member.is_working()))[..] {
+            [] => empty.push(cell),
+            [only] => warnings.push(format!(
+                "Cell {cell} has no standby: its work stops while {} is down. Add a node with \
+                 `plantmesh join TOKEN --cell {cell}`, or resume one that is drained.",
+                only.profile.name
+            )),
+            _ => {}
+        }
+    }
+    if !empty.is_empty() {
+        warnings.push(format!(
+            "No node works in cell {}, so nothing is published there. Correct `cell` in the plant \
+             file, add a node with `plantmesh join TOKEN --cell NAME`, or resume one that is \
+             drained.",
+            some_of(empty)
+        ));
+    }
+    warnings
+}
+
+fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut names = names.into_iter();
+    let shown = Vec::from_iter(names.by_ref().take(NAMES_SHOWN_MAX)).join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    backup, config, consistency, deploy, duty, enrol, invite, keys, kv, recover, run, secret,
-    status, validate,
+    backup, config, consistency, deploy, deployments, diff, duty, enrol, export, invite, keys, kv,
+    recover, rollback, run, secret, status, validate,
 };
 use crate::{demo, subscribe};
 
@@ -53,6 +53,14 @@ pub enum Command {
     Validate(validate::Args),
     /// Roll a plant file out to all nodes, and wait for the outcome
     Deploy(deploy::Args),
+    /// Show what deploying a plant file would change and disturb
+    Diff(diff::Args),
+    /// List the deployments, newest first
+    Deployments(deployments::Args),
+    /// Deploy an earlier revision again
+    Rollback(rollback::Args),
+    /// Print the running plant as a plant file
+    Export(export::Args),
     /// Read and write the shared store
     Kv(kv::Args),
     /// Show or switch the store's mode, eventual or strong
@@ -87,20 +95,8 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 12] = [
-    "audit",
-    "browse",
-    "decode",
-    "deployments",
-    "diff",
-    "doctor",
-    "export",
-    "import",
-    "rollback",
-    "token",
-    "trust",
-    "user",
-];
+const PLANNED: [&str; 8] =
+    ["audit", "browse", "decode", "doctor", "import", "token", "trust", "user"];
 
 impl Subcommand for Planned {
     fn augment_subcommands(command: clap::Command) -> clap::Command {

@@ -23,8 +23,8 @@ use clap::Parser;
 
 use crate::cli::{Cli, Command};
 use crate::commands::{
-    backup, config, consistency, deploy, duty, enrol, invite, keys, kv, recover, run, secret,
-    status, validate,
+    backup, config, consistency, deploy, deployments, diff, duty, enrol, export, invite, keys, kv,
+    recover, rollback, run, secret, status, validate,
 };
 use crate::data_dir::DataDir;
 
@@ -48,6 +48,10 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Status(args) => status::run(args, dir, json),
         Command::Validate(args) => validate::run(args, json),
         Command::Deploy(args) => deploy::run(args, dir, json),
+        Command::Diff(args) => diff::run(args, dir, json),
+        Command::Deployments(args) => deployments::run(args, dir, json),
+        Command::Rollback(args) => rollback::run(args, dir, json),
+        Command::Export(args) => export::run(args, dir, json),
         Command::Kv(args) => kv::run(args, dir, json),
         Command::Consistency(args) => consistency::run(args, dir, json),
         Command::Secret(args) => secret::run(args, dir, json),

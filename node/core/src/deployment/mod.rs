@@ -2,19 +2,25 @@
 //! node can derive the outcome.
 
 mod deadline;
+mod history;
+mod outcomes;
 mod record;
 mod rollout;
 
 use std::time::Duration;
 
-use plantmesh_mesh::documents::{DocumentError, Serial};
+pub(crate) use history::History;
+pub use history::HistoryError;
+pub(crate) use outcomes::audit_outcomes;
+use plantmesh_mesh::documents::DocumentError;
 use plantmesh_mesh::store::StoreError;
 use plantmesh_mesh::{Mesh, StorageError};
-pub(crate) use record::{Deployment, History};
+pub(crate) use record::Deployment;
 pub(crate) use rollout::{Applied, Rollout};
 
 use crate::plant::Artifact;
 use crate::report::{DeploymentReport, Outcome};
+use crate::warnings;
 
 const CONFIRMED_KEY: &str = "system/deployed-revision";
 const AUTHOR_CHARS_MAX: usize = 128;
@@ -50,20 +56,17 @@ pub(crate) async fn begin(
         && newest.outcome() == Outcome::Sealed
         && mesh.roster().borrow().members().all(|member| newest.refusal(member.id()).is_none())
     {
-        return Ok(DeploymentReport { outcome: Outcome::NoChanges, ..newest.report(mesh) });
+        let (outcome, warnings) = (Outcome::NoChanges, warnings::before_deploying(mesh, artifact));
+        return Ok(DeploymentReport { outcome, warnings, ..newest.report(mesh) });
     }
-    // Of two deployments that have not seen each other, the higher random part wins everywhere.
-    let mut count = history.newest().map_or(0, |newest| newest.serial.0);
-    let mut next_serial = || {
-        count = count.saturating_add(1);
-        Serial(count, mesh.host().random() >> 32)
-    };
+    let mut follows = history.newest().map(|newest| newest.serial);
     if let Some(Ok(running)) = history.endangered_target().map(Deployment::artifact) {
-        Deployment::write(mesh, next_serial(), &running, "plantmesh".into(), deadline)?;
+        let (renewed, _) =
+            Deployment::write(mesh, follows, &running, "plantmesh".into(), deadline)?;
+        follows = Some(renewed.serial);
     }
-    let serial = next_serial();
     let author = author.chars().filter(|c| !c.is_control()).take(AUTHOR_CHARS_MAX).collect();
-    let (deployment, saved) = Deployment::write(mesh, serial, artifact, author, deadline)?;
+    let (deployment, saved) = Deployment::write(mesh, follows, artifact, author, deadline)?;
     let (id, revision) = (deployment.id(), artifact.revision());
     tracing::info!(%id, revision, author = %deployment.header.author, "a deployment began");
     saved.or_fault().await?;

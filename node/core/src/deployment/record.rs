@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use plantmesh_mesh::documents::{DocumentError, Entries, Serial, Shelf};
@@ -15,7 +15,9 @@ use crate::plant::Artifact;
 use crate::report::{DeploymentReport, Outcome, Progress};
 use crate::warnings;
 
-const DEPLOYMENTS_KEPT: u8 = 20;
+pub(super) const DEPLOYMENTS_KEPT: u8 = 20;
+/// The last second of the year 9999, after which there is no way to write a date.
+const TIME_MAX: u64 = 253_402_300_799;
 const HEADER: &str = "header";
 const ARTIFACT: &str = "artifact";
 const TIMED_OUT: &str = "timed-out";
@@ -30,6 +32,12 @@ pub(crate) struct Header {
     pub author: String,
     pub deadline: Duration,
     pub expected: Vec<Expected>,
+    /// The newest deployment that its node knew of.
+    pub follows: Option<Serial>,
+    /// Seconds since 1970 on its node's clock. For display only.
+    pub time: u64,
+    /// Those about its plant, as the mesh was then.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,45 +77,19 @@ pub(crate) struct Deployment {
     pub serial: Serial,
     pub header: Header,
     entries: Arc<Entries>,
-    is_newest: bool,
-}
-
-/// The deployments that are kept, oldest first.
-pub(crate) struct History(pub Vec<Deployment>);
-
-impl History {
-    pub fn read(mesh: &Mesh) -> History {
-        let documents = mesh.documents().read(&shelf()).into_iter();
-        // An acknowledgement can arrive before the deployment that it answers.
-        let whole = documents.filter_map(|(serial, entries)| {
-            let header = serde_json::from_slice(entries.get(HEADER)?).ok()?;
-            Some(Deployment { serial, header, entries, is_newest: false })
-        });
-        let mut deployments: Vec<Deployment> = whole.collect();
-        deployments.last_mut().into_iter().for_each(|newest| newest.is_newest = true);
-        History(deployments)
-    }
-
-    pub fn newest(&self) -> Option<&Deployment> {
-        self.0.last()
-    }
-
-    /// The target, if a few more refused deployments would push it out.
-    pub fn endangered_target(&self) -> Option<&Deployment> {
-        let refused = self.0.iter().rev().take_while(|d| d.outcome() == Outcome::PartiallyFailed);
-        self.target().filter(|_| refused.count() >= usize::from(DEPLOYMENTS_KEPT) / 2)
-    }
-
-    /// The one that every node should run: the newest that none has refused.
-    pub fn target(&self) -> Option<&Deployment> {
-        self.0.iter().rev().find(|deployment| deployment.outcome() != Outcome::PartiallyFailed)
-    }
+    pub(super) is_newest: bool,
 }
 
 impl Deployment {
+    /// An acknowledgement can arrive before the deployment that it answers.
+    pub(super) fn parse((serial, entries): (Serial, Arc<Entries>)) -> Option<Deployment> {
+        let header = serde_json::from_slice(entries.get(HEADER)?).ok()?;
+        Some(Deployment { serial, header, entries, is_newest: false })
+    }
+
     pub fn write(
         mesh: &Mesh,
-        serial: Serial,
+        follows: Option<Serial>,
         artifact: &Artifact,
         author: String,
         deadline: Duration,
@@ -119,8 +101,18 @@ impl Deployment {
                 name: member.profile.name.clone(),
                 cell: member.profile.cell.clone(),
             });
-        let revision = artifact.revision().to_owned();
-        let header = Header { revision, author, deadline, expected: expected.collect() };
+        // Of two deployments that have not seen each other, the higher random part wins everywhere.
+        let count = follows.map_or(0, |newest| newest.0).saturating_add(1);
+        let serial = Serial(count, mesh.host().random() >> 32);
+        let header = Header {
+            revision: artifact.revision().to_owned(),
+            author,
+            deadline,
+            expected: expected.collect(),
+            follows,
+            time: mesh.host().clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
+            warnings: warnings::of_plant(mesh, artifact.plant()),
+        };
         let text = serde_json::to_vec(&header).expect("a header has no map and no float");
         let entries = Entries::from([
             (HEADER.into(), text.into()),
@@ -216,6 +208,7 @@ impl Deployment {
     pub fn report(&self, mesh: &Mesh) -> DeploymentReport {
         let (mut nodes, mut reasons) = (BTreeMap::new(), BTreeMap::new());
         let mut warnings = Vec::from_iter(warnings::too_few_nodes(mesh));
+        warnings.extend_from_slice(&self.header.warnings);
         for Expected { id, name, .. } in &self.header.expected {
             let node = NodeId(*id);
             let (progress, reason) = match self.refusal(node) {
@@ -245,6 +238,8 @@ impl Deployment {
         let Header { author, revision, .. } = &self.header;
         let (author, revision) = (author.clone(), revision.clone());
         let (id, outcome) = (self.id(), self.outcome());
-        DeploymentReport { id, author, revision, outcome, nodes, reasons, warnings }
+        let time = UNIX_EPOCH + Duration::from_secs(self.header.time.min(TIME_MAX));
+        let time = humantime::format_rfc3339_seconds(time).to_string();
+        DeploymentReport { id, time, author, revision, outcome, nodes, reasons, warnings }
     }
 }

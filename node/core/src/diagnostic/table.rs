@@ -19,7 +19,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    fn keys(&self) -> impl Iterator<Item = &'static str> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &'static str> {
         self.required.iter().map(|(key, _)| *key).chain(self.optional.iter().copied())
     }
 }

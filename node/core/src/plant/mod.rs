@@ -5,6 +5,8 @@
 
 mod artifact;
 mod datagram;
+mod diff;
+mod export;
 mod limits;
 mod model;
 mod names;
@@ -18,6 +20,8 @@ mod url;
 use std::io;
 
 pub use artifact::{Artifact, ArtifactError};
+pub use diff::{Action, Change, Diff, Disturbance, Effect, Part, diff};
+pub use export::{export, export_files, export_table, render};
 pub use limits::{ARTIFACT_BYTES_MAX, PLANT_FILE_BYTES_MAX, TAGS_FILES_BYTES_MAX};
 pub use model::{DEFAULT_CELL, Field, Group, Plant, Publisher, Source, Tag, Writer};
 

@@ -1,5 +1,6 @@
 //! The command line's side of the admin API.
 
+mod deployments;
 mod life;
 mod store;
 
@@ -10,15 +11,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use humantime::format_duration;
-use plantmesh_core::plant::Artifact;
-use plantmesh_core::report::{DeploymentReport, Status};
+use plantmesh_core::report::Status;
 use serde::de::DeserializeOwned;
 use ureq::http::{Request, Response, StatusCode, Uri, header};
 use ureq::middleware::MiddlewareNext;
 
-use super::{
-    DEPLOYMENTS, ErrorReply, FateUnknown, INVITATIONS, InvitationReply, STATUS, USER_HEADER,
-};
+use super::{ErrorReply, FateUnknown, INVITATIONS, InvitationReply, STATUS, USER_HEADER};
 use crate::cli::not_available;
 use crate::commands::enrol::host_name;
 use crate::data_dir::DataDir;
@@ -118,20 +116,6 @@ impl Client {
 
     pub fn invite(&self, valid_for: Duration) -> Result<InvitationReply> {
         self.post(INVITATIONS, &[("valid-for", &format_duration(valid_for).to_string())], &[])
-    }
-
-    pub fn deploy(
-        &self,
-        artifact: &Artifact,
-        author: &str,
-        deadline: Duration,
-    ) -> Result<DeploymentReport> {
-        let query = [("author", author), ("deadline", &format_duration(deadline).to_string())];
-        self.post(DEPLOYMENTS, &query, artifact.bytes())
-    }
-
-    pub fn deployment(&self, id: &str) -> Result<DeploymentReport> {
-        self.get(&format!("{DEPLOYMENTS}/{id}"))
     }
 
     fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

@@ -1,6 +1,7 @@
 //! The admin API: JSON over HTTP on a loopback address.
 
 pub mod client;
+pub mod deployments;
 pub mod life;
 pub mod server;
 pub mod store;
@@ -9,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 const STATUS: &str = "/api/status";
 const INVITATIONS: &str = "/api/invitations";
-const DEPLOYMENTS: &str = "/api/deployments";
 
 /// Names the person behind a request that has the node's own token.
 const USER_HEADER: &str = "plantmesh-user";

@@ -2,6 +2,7 @@
 
 mod access;
 mod consistency;
+mod deployments;
 mod life;
 mod secrets;
 mod store;
@@ -10,26 +11,22 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Bytes;
-use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use plantmesh_core::Node;
-use plantmesh_core::plant::{ARTIFACT_BYTES_MAX, Artifact};
-use plantmesh_core::report::{DeploymentReport, Status};
-use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
+use plantmesh_core::plant::ARTIFACT_BYTES_MAX;
+use plantmesh_core::report::Status;
+use plantmesh_core::tokens::Role::{Admin, Viewer};
 use plantmesh_mesh::Mesh;
 use serde::Deserialize;
 use tokio::sync::Notify;
 
 use self::access::{Caller, Routes};
-use super::{
-    DEADLINE_DEFAULT, DEPLOYMENTS, ErrorReply, INVITATIONS, InvitationReply, STATUS,
-    VALID_FOR_DEFAULT,
-};
+use super::{ErrorReply, INVITATIONS, InvitationReply, STATUS, VALID_FOR_DEFAULT};
 use crate::durations;
 
 /// The level from which OPC UA clients stay with a server.
@@ -49,8 +46,7 @@ pub fn router(mesh: Mesh, node: Node, token: &str, recovery: Arc<Notify>) -> Rou
         .merge(store::routes(mesh.clone()))
         .route(Viewer, STATUS, get(status))
         .route(Admin, INVITATIONS, post(invite))
-        .route(Operator, DEPLOYMENTS, post(deploy))
-        .route(Viewer, &format!("{DEPLOYMENTS}/{{id}}"), get(deployment))
+        .merge(deployments::routes())
         .merge(life::routes(recovery))
         .body_bytes_max(ARTIFACT_BYTES_MAX)
         .guarded(node.clone(), token)
@@ -91,50 +87,6 @@ async fn invite(
     let detail = format!("valid for {}", humantime::format_duration(valid_for));
     caller.audit("invite", detail).await?;
     Ok(Json(InvitationReply { token: invitation.to_string() }))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct DeployQuery {
-    deadline: Option<String>,
-    author: Option<String>,
-}
-
-async fn deploy(
-    State(api): State<Api>,
-    caller: Caller,
-    query: Result<Query<DeployQuery>, QueryRejection>,
-    body: Result<Bytes, BytesRejection>,
-) -> Result<Json<DeploymentReport>, Refusal> {
-    let Query(query) = query.map_err(Refusal::bad_request)?;
-    let deadline = duration("deadline", query.deadline, DEADLINE_DEFAULT)?;
-    let author = caller.author(query.author)?;
-    let body = body.map_err(|rejection| match rejection.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
-            status,
-            format!(
-                "the body is larger than the {} MiB that an artifact may have",
-                ARTIFACT_BYTES_MAX >> 20
-            ),
-        ),
-        _ => Refusal::bad_request(rejection),
-    })?;
-    // Checking a large plant takes long enough to hold up the probes.
-    let artifact = tokio::task::spawn_blocking(move || Artifact::from_bytes(body))
-        .await
-        .map_err(|panic| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, panic))?
-        .map_err(Refusal::bad_request)?;
-    api.node.deploy(artifact, author, deadline).await.map(Json).map_err(Refusal::unavailable)
-}
-
-async fn deployment(
-    State(api): State<Api>,
-    id: Result<Path<String>, PathRejection>,
-) -> Result<Json<DeploymentReport>, Refusal> {
-    let Path(id) = id.map_err(Refusal::bad_request)?;
-    api.node.deployment(&id).map(Json).ok_or_else(|| {
-        Refusal::new(StatusCode::NOT_FOUND, format!("this node knows no deployment {id:?}"))
-    })
 }
 
 fn duration(name: &str, given: Option<String>, default: &str) -> Result<Duration, Refusal> {

@@ -8,7 +8,6 @@ use console::style;
 use plantmesh_core::diagnostic::printable;
 use plantmesh_core::report::{DeploymentReport, Outcome, Progress};
 
-use super::enrol::host_name;
 use super::validate;
 use crate::admin::DEADLINE_DEFAULT;
 use crate::admin::client::{Client, Target};
@@ -22,36 +21,45 @@ pub struct Args {
     /// The plant file
     file: PathBuf,
 
+    #[command(flatten)]
+    options: Options,
+}
+
+/// The flags of every command that starts a deployment.
+#[derive(clap::Args)]
+pub struct Options {
     /// How long the nodes have to apply it
     #[arg(long, value_name = "DURATION", default_value = DEADLINE_DEFAULT)]
     #[arg(value_parser = durations::parse)]
-    deadline: Duration,
+    pub deadline: Duration,
 
-    /// Who to record as the author [default: USER@HOST]
+    /// Who to record as the author [default: the token's name, or USER@HOST]
     #[arg(long)]
-    author: Option<String>,
+    pub author: Option<String>,
 
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
 }
 
-pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
-    let artifact = validate::compose_file(&args.file)?;
-    let client = args.target.client(dir)?;
-    let author = args.author.unwrap_or_else(|| {
-        format!("{}@{}", std::env::var("USER").as_deref().unwrap_or("admin"), host_name())
-    });
-    let started = client.deploy(&artifact, &author, args.deadline)?;
+pub fn run(Args { file, options }: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
+    let artifact = validate::compose_file(&file)?;
+    let client = options.target.client(dir)?;
+    let started = client.deploy(&artifact, options.author.as_deref(), options.deadline)?;
+    show(&client, started, json)
+}
+
+/// Shows a deployment's progress until it ends, then its outcome.
+pub fn show(client: &Client, started: DeploymentReport, json: bool) -> Result<()> {
     if started.outcome != Outcome::NoChanges {
         terminal::note(format_args!(
-            "Deploying revision {} ({}) to {}",
+            "Deploying revision {} to {}, as deployment {}",
             short_revision(&started.revision),
-            counted(artifact.tag_count(), "tag"),
-            counted(started.nodes.len(), "node")
+            counted(started.nodes.len(), "node"),
+            printable(&started.id)
         ));
     }
     let spinner = terminal::spinner("");
-    let report = follow(&client, started, |before, now| {
+    let report = follow(client, started, |before, now| {
         spinner.suspend(|| show_changes(before, now));
         spinner.set_message(format!("Waiting for {}", printable(&names(now, Progress::Applying))));
     })?;
@@ -142,7 +150,7 @@ pub fn verdict(report: &DeploymentReport) -> Result<String> {
     }
 }
 
-fn names(report: &DeploymentReport, wanted: Progress) -> String {
+pub fn names(report: &DeploymentReport, wanted: Progress) -> String {
     let nodes = report.nodes.iter().filter(|(_, progress)| **progress == wanted);
     nodes.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
 }

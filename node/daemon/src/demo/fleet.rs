@@ -59,7 +59,7 @@ impl<'a> Fleet<'a> {
 
     pub async fn deploy(&self, artifact: Artifact) -> Result<()> {
         let deployment = self.nodes[0].ask(move |client| {
-            deploy::follow(client, client.deploy(&artifact, "demo", PATIENCE)?, |_, _| {})
+            deploy::follow(client, client.deploy(&artifact, Some("demo"), PATIENCE)?, |_, _| {})
         });
         deploy::verdict(&deployment.await?).map(drop)
     }

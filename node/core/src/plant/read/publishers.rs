@@ -118,7 +118,13 @@ fn publisher_id(id: Value, id_type: Option<Value>, errors: &mut Collector) -> Op
     use PublisherId::{Byte, UInt16, UInt32, UInt64};
     // The first is the default.
     let fitting: Vec<(BuiltInType, PublisherId)> = match id.toml.as_str() {
-        Some(text) => vec![(BuiltInType::String, PublisherId::String(text.to_owned()))],
+        Some(text) => {
+            // TOML's numbers end at 2^63, so a larger one may stand in quotes.
+            let large = text.parse().ok().filter(|number| i64::try_from(*number).is_err());
+            let large = large.map(|number: u64| (BuiltInType::UInt64, UInt64(number)));
+            let text = (BuiltInType::String, PublisherId::String(text.to_owned()));
+            [text].into_iter().chain(large).collect()
+        }
         None => {
             let number = id.number(errors)?;
             let forms = [

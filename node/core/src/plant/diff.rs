@@ -1,0 +1,227 @@
+//! What tells one plant from another, and what a running node would notice of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use super::export::{
+    Sources, group_settings, list, publisher_settings, source_settings, tag_settings,
+    writer_settings,
+};
+use super::{Group, Plant, Publisher, Source, Tag, Writer};
+
+/// It has no changes exactly when both plants have the same revision.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Diff {
+    /// Each part comes before the parts within it.
+    pub changes: Vec<Change>,
+    /// The running sources and groups that would notice. All others go on untouched.
+    pub disturbed: Vec<Disturbance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub action: Action,
+    pub kind: Part,
+    /// Its own name after those of the parts around it: `press/Count`, `live/fast/press`.
+    pub name: String,
+    /// The settings that differ, as a plant file spells them. `order` names the parts within it,
+    /// if those that stay have changed places.
+    pub old: Table,
+    pub new: Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Added,
+    Removed,
+    Changed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Part {
+    Source,
+    Tag,
+    Publisher,
+    Group,
+    Writer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Disturbance {
+    /// A source, or a group, which is one stream.
+    pub kind: Part,
+    pub name: String,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    Stops,
+    /// To the nodes of another cell.
+    Moves,
+    /// A source gets a new session and subscription.
+    Reconnects,
+    /// A stream's address, ids, timing or fields.
+    Changes,
+    /// A stream stays as it is, but one of its sources reconnects.
+    SourceReconnects,
+}
+
+/// Both plants must obey the rules, as those of artifacts do.
+pub fn diff(old: &Plant, new: &Plant) -> Diff {
+    let mut differ = Differ {
+        sources: [Sources::of(old), Sources::of(new)],
+        reconnecting: BTreeSet::new(),
+        diff: Diff::default(),
+    };
+    for (name, sides) in paired([Some(&old.sources), Some(&new.sources)]) {
+        differ.source(name, sides);
+    }
+    for (name, sides) in paired([Some(&old.publishers), Some(&new.publishers)]) {
+        differ.publisher(name, sides);
+    }
+    differ.diff
+}
+
+/// The old and the new form of something, where it has one.
+type Sides<'p, T> = [Option<&'p T>; 2];
+
+struct Differ<'p> {
+    sources: [Sources<'p>; 2],
+    reconnecting: BTreeSet<&'p str>,
+    diff: Diff,
+}
+
+impl<'p> Differ<'p> {
+    fn source(&mut self, name: &'p str, sides: Sides<'p, Source>) {
+        if sides[0] == sides[1] {
+            return;
+        }
+        let tags = sides.map(|side| Some(&side?.tags));
+        self.record(Part::Source, name, with_order(sides.map(|s| s.map(source_settings)), tags));
+        for (tag, sides) in paired(tags).filter(|(_, [old, new])| old != new) {
+            self.record(Part::Tag, &format!("{name}/{tag}"), sides.map(|s| s.map(tag_settings)));
+        }
+        let effect = match sides {
+            [None, _] => return,
+            [_, None] => Effect::Stops,
+            [Some(old), Some(new)] if old.cell != new.cell => Effect::Moves,
+            _ => Effect::Reconnects,
+        };
+        self.reconnecting.insert(name);
+        self.diff.disturbed.push(Disturbance { kind: Part::Source, name: name.into(), effect });
+    }
+
+    fn publisher(&mut self, name: &str, sides: Sides<'p, Publisher>) {
+        let groups = sides.map(|side| Some(&side?.groups));
+        let settings = sides.map(|side| side.map(publisher_settings));
+        let is_changed = settings[0] != settings[1];
+        let [old_cell, new_cell] = sides.map(|side| Some(&side?.cell));
+        self.record(Part::Publisher, name, with_order(settings, groups));
+        for (group, sides) in paired(groups) {
+            let (name, count) = (format!("{name}/{group}"), self.diff.changes.len());
+            self.group(&name, sides);
+            let effect = match sides {
+                [None, _] => continue,
+                [_, None] => Effect::Stops,
+                _ if old_cell != new_cell => Effect::Moves,
+                _ if is_changed || self.diff.changes.len() > count => Effect::Changes,
+                [Some(old), _] if self.has_reconnecting_source(old) => Effect::SourceReconnects,
+                _ => continue,
+            };
+            self.diff.disturbed.push(Disturbance { kind: Part::Group, name, effect });
+        }
+    }
+
+    fn has_reconnecting_source(&self, group: &Group) -> bool {
+        let mut fields = group.writers.iter().flat_map(|writer| &writer.fields);
+        fields.any(|field| self.reconnecting.contains(field.source.as_str()))
+    }
+
+    fn group(&mut self, name: &str, sides: Sides<'p, Group>) {
+        let writers = sides.map(|side| Some(&side?.writers));
+        self.record(Part::Group, name, with_order(sides.map(|s| s.map(group_settings)), writers));
+        for (writer, sides) in paired(writers) {
+            let settings = [0, 1].map(|side| {
+                let mut settings = writer_settings(sides[side]?);
+                settings.extend(self.tags(sides, side).map(|tags| ("tags".into(), list(tags))));
+                Some(settings)
+            });
+            self.record(Part::Writer, &format!("{name}/{writer}"), settings);
+        }
+    }
+
+    /// One side's tags, if the other's differ. Where both have some, `source/*` is spelled out,
+    /// since it may stand for other tags on each.
+    fn tags(&self, sides: Sides<Writer>, side: usize) -> Option<Vec<String>> {
+        if sides.contains(&None) {
+            return Some(self.sources[side].references(&sides[side]?.fields));
+        }
+        let names = |side: usize| {
+            let fields = sides[side].into_iter().flat_map(|writer| &writer.fields);
+            fields.map(move |field| self.sources[side].name(field))
+        };
+        let spelled = names(side).map(|(source, tag)| format!("{source}/{tag}"));
+        names(0).ne(names(1)).then(|| spelled.collect())
+    }
+
+    fn record(&mut self, kind: Part, name: &str, settings: [Option<Table>; 2]) {
+        let (action, old, new) = match settings {
+            [Some(mut old), Some(mut new)] if old != new => {
+                old.retain(|key, value| new.get(key) != Some(value) || new.remove(key).is_none());
+                (Action::Changed, old, new)
+            }
+            [None, Some(new)] => (Action::Added, Table::new(), new),
+            [Some(old), None] => (Action::Removed, old, Table::new()),
+            _ => return,
+        };
+        self.diff.changes.push(Change { action, kind, name: name.into(), old, new });
+    }
+}
+
+trait Named {
+    fn name(&self) -> &str;
+}
+
+macro_rules! named {
+    ($($part:ty),*) => {$(
+        impl Named for $part {
+            fn name(&self) -> &str {
+                &self.name
+            }
+        }
+    )*};
+}
+named!(Source, Tag, Publisher, Group, Writer);
+
+/// Matches two lists by name: the new one's items in its order, then those that it lacks.
+fn paired<T: Named>(lists: Sides<'_, Vec<T>>) -> impl Iterator<Item = (&str, Sides<'_, T>)> {
+    let [old, new] = lists.map(|list| list.into_iter().flatten());
+    let mut left: BTreeMap<&str, &T> = old.map(|item| (item.name(), item)).collect();
+    let pairs = new.map(|item| (item.name(), [left.remove(item.name()), Some(item)]));
+    let pairs = Vec::from_iter(pairs);
+    pairs.into_iter().chain(left.into_iter().map(|(name, item)| (name, [Some(item), None])))
+}
+
+/// Adds `order` to both sides' settings if the children that stay have changed places.
+fn with_order<T: Named>(
+    mut settings: [Option<Table>; 2],
+    children: Sides<Vec<T>>,
+) -> [Option<Table>; 2] {
+    let ([Some(old), Some(new)], [Some(old_settings), Some(new_settings)]) =
+        (children, &mut settings)
+    else {
+        return settings;
+    };
+    let places: BTreeMap<&str, usize> = old.iter().map(T::name).zip(0..).collect();
+    if !new.iter().filter_map(|child| places.get(child.name())).is_sorted() {
+        old_settings.insert("order".into(), list(old.iter().map(T::name)));
+        new_settings.insert("order".into(), list(new.iter().map(T::name)));
+    }
+    settings
+}

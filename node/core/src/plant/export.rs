@@ -1,0 +1,252 @@
+//! From a plant back to a plant file that composes to the same revision.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::Duration;
+
+use plantmesh_pubsub::{BuiltInType, PublisherId};
+use toml::{Table, Value};
+
+use super::limits::TAGS_FILES_BYTES_MAX;
+use super::{Field, Group, Plant, Publisher, Source, Tag, Writer, schema};
+use crate::diagnostic::Schema;
+
+/// With `.csv`, the longest name that a file may have.
+const FILE_STEM_BYTES_MAX: usize = 251;
+const TAGS_FILE_HEADER: &str = "name,node,type\n";
+
+/// A plant file with every tag inline. That of a large plant can pass
+/// [`PLANT_FILE_BYTES_MAX`](super::PLANT_FILE_BYTES_MAX); see [`export_files`].
+///
+/// Here and below, `plant` must obey the rules, as that of an artifact does.
+pub fn export(plant: &Plant) -> String {
+    render(&export_table(plant))
+}
+
+/// What [`export`] prints.
+pub fn export_table(plant: &Plant) -> Table {
+    plant_table(plant, |source| source_table(source, &source.tags))
+}
+
+/// A plant file, and its tags files by name.
+pub fn export_files(plant: &Plant) -> (String, BTreeMap<String, String>) {
+    let (mut files, mut room) = (BTreeMap::new(), TAGS_FILES_BYTES_MAX);
+    let table = plant_table(plant, |source| {
+        let (inline, rows) = split_tags(source, room);
+        let mut table = source_table(source, inline);
+        if inline.len() < source.tags.len() {
+            let name = format!("{}.csv", source.name);
+            room -= rows.len();
+            table.insert("tags-file".into(), name.as_str().into());
+            files.insert(name, rows);
+        }
+        table
+    });
+    (render(&table), files)
+}
+
+fn plant_table(plant: &Plant, source_table: impl FnMut(&Source) -> Table) -> Table {
+    let sources = Sources::of(plant);
+    let writer = |writer: &Writer| {
+        let tags = sources.references(&writer.fields);
+        named(&writer.name, writer_settings(writer), "tags", tags)
+    };
+    let group = |group: &Group| {
+        named(&group.name, group_settings(group), "writer", group.writers.iter().map(writer))
+    };
+    let publisher = |publisher: &Publisher| {
+        let groups = publisher.groups.iter().map(group);
+        named(&publisher.name, publisher_settings(publisher), "group", groups)
+    };
+    // Without `source = []`, a plant of nothing would be an empty file, which is refused.
+    let mut root = table([("source", list(plant.sources.iter().map(source_table)))]);
+    if !plant.publishers.is_empty() {
+        root.insert("publisher".into(), list(plant.publishers.iter().map(publisher)));
+    }
+    root
+}
+
+fn source_table(source: &Source, inline: &[Tag]) -> Table {
+    let tags = inline.iter().map(|tag| {
+        let mut table = tag_settings(tag);
+        table.insert("name".into(), tag.name.as_str().into());
+        table
+    });
+    named(&source.name, source_settings(source), "tags", tags)
+}
+
+fn named(
+    name: &str,
+    mut settings: Table,
+    key: &str,
+    children: impl IntoIterator<Item = impl Into<Value>>,
+) -> Table {
+    settings.insert("name".into(), name.into());
+    let children = Vec::from_iter(children.into_iter().map(Into::into));
+    if !children.is_empty() {
+        settings.insert(key.into(), Value::Array(children));
+    }
+    settings
+}
+
+pub(super) fn source_settings(source: &Source) -> Table {
+    table([
+        ("endpoint", source.endpoint.as_str().into()),
+        ("security", schema::SECURITY.available.into()),
+        ("sampling", duration(source.sampling)),
+        ("cell", source.cell.as_str().into()),
+    ])
+}
+
+pub(super) fn tag_settings(tag: &Tag) -> Table {
+    let mut settings = table([("node", tag.node.as_str().into())]);
+    settings.extend(tag.data_type.map(|kind| ("type".into(), kind.name().into())));
+    settings
+}
+
+pub(super) fn publisher_settings(publisher: &Publisher) -> Table {
+    let (kind, id) = match publisher.publisher_id {
+        PublisherId::Byte(id) => (BuiltInType::Byte, id.into()),
+        PublisherId::UInt16(id) => (BuiltInType::UInt16, i64::from(id).into()),
+        PublisherId::UInt32(id) => (BuiltInType::UInt32, id.into()),
+        // TOML's numbers end at 2^63.
+        PublisherId::UInt64(id) => {
+            (BuiltInType::UInt64, i64::try_from(id).map_or(id.to_string().into(), Value::from))
+        }
+        PublisherId::String(ref id) => (BuiltInType::String, id.as_str().into()),
+    };
+    table([
+        ("url", publisher.url.as_str().into()),
+        ("publisher-id", id),
+        ("publisher-id-type", kind.name().into()),
+        ("cell", publisher.cell.as_str().into()),
+    ])
+}
+
+pub(super) fn group_settings(group: &Group) -> Table {
+    table([
+        ("id", i64::from(group.id).into()),
+        ("interval", duration(group.interval)),
+        ("keep-alive", duration(group.keep_alive)),
+    ])
+}
+
+pub(super) fn writer_settings(writer: &Writer) -> Table {
+    table([("id", i64::from(writer.id).into())])
+}
+
+fn table<const N: usize>(entries: [(&str, Value); N]) -> Table {
+    entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+pub(super) fn list(items: impl IntoIterator<Item = impl Into<Value>>) -> Value {
+    Value::Array(items.into_iter().map(Into::into).collect())
+}
+
+/// In one unit, since `1h 2m 3s 4ms 5us 6ns` can be longer than a plant file allows.
+fn duration(duration: Duration) -> Value {
+    const UNITS: [(&str, u128); 5] = [
+        ("h", 3_600_000_000_000),
+        ("m", 60_000_000_000),
+        ("s", 1_000_000_000),
+        ("ms", 1_000_000),
+        ("us", 1_000),
+    ];
+    let nanos = duration.as_nanos();
+    let exact = UNITS.into_iter().find(|(_, size)| nanos.is_multiple_of(*size));
+    let (unit, size) = exact.unwrap_or(("ns", 1));
+    format!("{}{unit}", nanos / size).into()
+}
+
+/// A plant's sources by name, to put names to fields.
+pub(super) struct Sources<'p>(pub BTreeMap<&'p str, &'p Source>);
+
+impl<'p> Sources<'p> {
+    pub fn of(plant: &'p Plant) -> Self {
+        Self(plant.sources.iter().map(|source| (source.name.as_str(), source)).collect())
+    }
+
+    /// The names of the field's source and tag.
+    pub fn name(&self, field: &Field) -> (&'p str, &'p str) {
+        let source = self.0[field.source.as_str()];
+        (&source.name, &source.tags[field.tag].name)
+    }
+
+    /// A writer's `tags`, with `source/*` wherever it fits.
+    pub fn references(&self, mut fields: &[Field]) -> Vec<String> {
+        let mut references = Vec::new();
+        while let Some(first) = fields.first() {
+            let (source, tag) = self.name(first);
+            let count = self.0[source].tags.len();
+            let is_next =
+                |(field, tag): (&Field, usize)| field.tag == tag && field.source == source;
+            let is_all = fields.get(..count).is_some_and(|run| run.iter().zip(0..).all(is_next));
+            let (tag, taken) = if is_all && count > 1 { ("*", count) } else { (tag, 1) };
+            references.push(format!("{source}/{tag}"));
+            fields = &fields[taken..];
+        }
+        references
+    }
+}
+
+/// The tags that stay inline, and a tags file of at most `room` bytes with those after them.
+fn split_tags(source: &Source, room: usize) -> (&[Tag], String) {
+    // A cell loses the spaces at its ends, and a spreadsheet runs what starts like a formula.
+    let survives =
+        |tag: &&Tag| tag.node.trim() == tag.node && !tag.name.starts_with(['=', '+', '-', '@']);
+    let movable = source.tags.iter().rev().take_while(survives);
+    let count = if source.name.len() > FILE_STEM_BYTES_MAX { 0 } else { movable.count() };
+    let (mut writer, mut starts) = (csv::Writer::from_writer(Vec::new()), Vec::new());
+    for tag in &source.tags[source.tags.len() - count..] {
+        starts.push(writer.get_ref().len());
+        let row = [tag.name.as_str(), &tag.node, tag.data_type.map_or("", BuiltInType::name)];
+        writer.write_record(row).and_then(|()| Ok(writer.flush()?)).expect("it writes to memory");
+    }
+    let rows = str::from_utf8(writer.get_ref()).expect("every cell is text");
+    starts.retain(|start| TAGS_FILE_HEADER.len() + rows.len() - start <= room);
+    let kept = &rows[starts.first().copied().unwrap_or(rows.len())..];
+    (&source.tags[..source.tags.len() - starts.len()], [TAGS_FILE_HEADER, kept].concat())
+}
+
+/// The tables that get a `[[heading]]`: the path of each, and its keys.
+const SECTIONS: [(&str, &Schema); 4] = [
+    ("source", &schema::SOURCE),
+    ("publisher", &schema::PUBLISHER),
+    ("publisher.group", &schema::GROUP),
+    ("publisher.group.writer", &schema::WRITER),
+];
+
+/// Any table as TOML, laid out as a plant file is: keys in the manual's order, and a tag to a line.
+pub fn render(plant_file: &Table) -> String {
+    let mut text = String::new();
+    render_section(&mut text, "", &schema::PLANT, plant_file);
+    text.trim_start().to_owned()
+}
+
+fn render_section(text: &mut String, prefix: &str, schema: &Schema, table: &Table) {
+    let mut entries = Vec::from_iter(table);
+    entries.sort_by_key(|(key, _)| schema.keys().take_while(|known| known != key).count());
+    let mut sections = Vec::new();
+    for (key, value) in entries {
+        let is_known = schema.keys().any(|known| known == key);
+        let key = if is_known { key.clone() } else { Value::from(key.as_str()).to_string() };
+        let section = SECTIONS.iter().find(|(path, _)| path.strip_prefix(prefix) == Some(&key));
+        match (value, section) {
+            (Value::Array(items), Some(section))
+                if !items.is_empty() && items.iter().all(Value::is_table) =>
+            {
+                sections.extend(items.iter().filter_map(Value::as_table).map(|t| (section, t)));
+            }
+            (Value::Array(items), _) if items.len() > 1 => {
+                _ = writeln!(text, "{key} = [");
+                items.iter().for_each(|item| _ = writeln!(text, "  {item},"));
+                text.push_str("]\n");
+            }
+            _ => _ = writeln!(text, "{key} = {value}"),
+        }
+    }
+    for ((path, schema), table) in sections {
+        _ = writeln!(text, "\n[[{path}]]");
+        render_section(text, &format!("{path}."), schema, table);
+    }
+}

@@ -1,0 +1,183 @@
+//! The routes for deployments, their history, diffs and exports.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use plantmesh_core::HistoryError;
+use plantmesh_core::plant::{self, ARTIFACT_BYTES_MAX, Artifact, PLANT_FILE_BYTES_MAX};
+use plantmesh_core::report::{DeploymentReport, DiffReport, Outcome};
+use plantmesh_core::tokens::Role::{Operator, Viewer};
+use serde::Deserialize;
+
+use super::access::{Caller, Routes};
+use super::{Api, Refusal, duration};
+use crate::admin::DEADLINE_DEFAULT;
+use crate::admin::deployments::{DEPLOYMENTS, DIFF, EXPORT, ExportReply, ROLLBACK};
+use crate::terminal::short_revision;
+
+pub(super) fn routes() -> Routes<Api> {
+    Routes::new()
+        .route(Operator, DEPLOYMENTS, post(deploy))
+        .route(Operator, ROLLBACK, post(roll_back))
+        .route(Viewer, DEPLOYMENTS, get(deployments))
+        .route(Viewer, &format!("{DEPLOYMENTS}/{{id}}"), get(deployment))
+        .route(Viewer, DIFF, post(diff))
+        .route(Viewer, EXPORT, get(export))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeployQuery {
+    deadline: Option<String>,
+    author: Option<String>,
+}
+
+async fn deploy(
+    State(api): State<Api>,
+    caller: Caller,
+    query: Result<Query<DeployQuery>, QueryRejection>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<DeploymentReport>, Refusal> {
+    let Query(query) = query.map_err(Refusal::bad_request)?;
+    let deadline = duration("deadline", query.deadline, DEADLINE_DEFAULT)?;
+    let author = caller.author(query.author)?;
+    let artifact = artifact(body).await?;
+    let report = api.node.deploy(artifact, author, deadline).await.map_err(Refusal::unavailable)?;
+    caller.audit("deploy", summary(&report)).await?;
+    Ok(Json(report))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RollbackQuery {
+    id: Option<String>,
+    deadline: Option<String>,
+    author: Option<String>,
+}
+
+async fn roll_back(
+    State(Api { node, .. }): State<Api>,
+    caller: Caller,
+    query: Result<Query<RollbackQuery>, QueryRejection>,
+) -> Result<Json<DeploymentReport>, Refusal> {
+    let Query(query) = query.map_err(Refusal::bad_request)?;
+    let deadline = duration("deadline", query.deadline, DEADLINE_DEFAULT)?;
+    let author = caller.author(query.author)?;
+    let reader = node.clone();
+    let (id, artifact) = aside(move || reader.rollback_artifact(query.id.as_deref())).await??;
+    let report = node.deploy(artifact, author, deadline).await.map_err(Refusal::unavailable)?;
+    caller.audit("rollback", format!("to {id}: {}", summary(&report))).await?;
+    Ok(Json(report))
+}
+
+/// What the audit log says of a deployment that has just begun.
+pub(super) fn summary(report: &DeploymentReport) -> String {
+    let DeploymentReport { id, revision, author, .. } = report;
+    match report.outcome {
+        Outcome::NoChanges => format!("no changes, as deployment {id} has revision {revision}"),
+        _ => format!("deployment {id} of revision {revision}, by {author}"),
+    }
+}
+
+async fn deployments(State(api): State<Api>) -> Json<Vec<DeploymentReport>> {
+    Json(api.node.deployments())
+}
+
+async fn deployment(
+    State(api): State<Api>,
+    id: Result<Path<String>, PathRejection>,
+) -> Result<Json<DeploymentReport>, Refusal> {
+    let Path(id) = id.map_err(Refusal::bad_request)?;
+    Ok(Json(api.node.deployment(&id)?))
+}
+
+async fn diff(
+    State(api): State<Api>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<DiffReport>, Refusal> {
+    let artifact = artifact(body).await?;
+    Ok(Json(aside(move || api.node.diff(&artifact)).await??))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct ExportQuery {
+    #[serde(default)]
+    tags_files: bool,
+}
+
+async fn export(
+    State(Api { node, .. }): State<Api>,
+    query: Result<Query<ExportQuery>, QueryRejection>,
+) -> Result<Json<ExportReply>, Refusal> {
+    let Query(ExportQuery { tags_files: is_split }) = query.map_err(Refusal::bad_request)?;
+    let artifact = node.artifact().ok_or_else(|| {
+        let message = "this node runs no plant yet; deploy one with `plantmesh deploy FILE`";
+        Refusal::new(StatusCode::NOT_FOUND, message)
+    })?;
+    let revision = artifact.revision().to_owned();
+    let (plant, tags_files) = aside(move || match is_split {
+        true => plant::export_files(artifact.plant()),
+        false => (plant::export(artifact.plant()), Default::default()),
+    })
+    .await?;
+
+    let mut warnings = Vec::new();
+    if plant.len() > PLANT_FILE_BYTES_MAX {
+        let cause =
+            format!("the plant file is over the limit of {} MiB", PLANT_FILE_BYTES_MAX >> 20);
+        if !is_split {
+            let cure = "`plantmesh export --to DIR` puts its tags in files of their own";
+            return Err(Refusal::new(StatusCode::CONFLICT, format!("{cause}; {cure}")));
+        }
+        warnings.push(format!(
+            "Even with tags files, {cause}. Before you deploy it, shorten it: give each writer a \
+             source of its own, so that `source/*` can stand for its list of tags."
+        ));
+    }
+    warnings.extend(node.target_revision().filter(|target| *target != revision).map(|target| {
+        format!(
+            "This node runs revision {}, and has not applied the mesh's, {}. For that one, export \
+             on a node that `plantmesh status` shows with it.",
+            short_revision(&revision),
+            short_revision(&target)
+        )
+    }));
+    Ok(Json(ExportReply { revision, plant, tags_files, warnings }))
+}
+
+async fn artifact(body: Result<Bytes, BytesRejection>) -> Result<Artifact, Refusal> {
+    let body = body.map_err(|rejection| match rejection.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
+            status,
+            format!(
+                "the body is larger than the {} MiB that an artifact may have",
+                ARTIFACT_BYTES_MAX >> 20
+            ),
+        ),
+        _ => Refusal::bad_request(rejection),
+    })?;
+    aside(move || Artifact::from_bytes(body)).await?.map_err(Refusal::bad_request)
+}
+
+/// Work on a large plant takes long enough to hold up the probes.
+pub(super) async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Refusal> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|panic| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, panic))
+}
+
+impl From<HistoryError> for Refusal {
+    fn from(error: HistoryError) -> Self {
+        let status = match error {
+            HistoryError::Unknown(_) => StatusCode::NOT_FOUND,
+            HistoryError::Retired(_) => StatusCode::GONE,
+            _ => StatusCode::CONFLICT,
+        };
+        Self::new(status, error)
+    }
+}
