@@ -120,8 +120,42 @@ fn the_order_of_sources_and_publishers_does_not_change_the_revision() {
 }
 
 #[test]
+fn the_order_of_groups_and_tags_counts_only_where_it_shows_on_the_wire() {
+    let revision = |text: String| inline(&text).unwrap();
+    let reordered = |text: String| {
+        let lines = Vec::from_iter(TAGS.lines());
+        text.replace(TAGS, &[lines[0], lines[2], lines[1], lines[3]].join("\n"))
+    };
+    let listed = edited("\"press/*\"", "'press/Force', 'press/Count'");
+    assert_eq!(revision(reordered(listed.clone())), revision(listed.clone()));
+    assert_eq!(revision(reordered(plant())), revision(listed));
+    assert_ne!(revision(reordered(plant())), revision(plant()));
+
+    let writer = "[[publisher.group.writer]]\nname = 'more'\nid = 8\ntags = ['press/Count']\n";
+    let group = format!("[[publisher.group]]\nname = 'slow'\nid = 2\ninterval = '1s'\n{writer}");
+    let before = |heading: &str, text: &str| revision(edited(heading, &format!("{text}{heading}")));
+    assert_eq!(before("[[publisher.group]]", &group), revision(plant() + &group));
+    assert_ne!(before("[[publisher.group.writer]]", writer), revision(plant() + writer));
+}
+
+#[test]
 fn behaviour_changes_the_revision() {
+    let moved =
+        plant().replace("2234", "2234\ncell='east'").replace("\"none\"", "'none'\ncell='east'");
+    assert_ne!(inline(&moved).unwrap(), inline(&plant()).unwrap());
     for (from, to) in [
+        ("plc:4840", "plc:4841"),
+        ("\"none\"", "'none'\nsampling = '1s'"),
+        ("\"Count\"", "'Total'"),
+        ("Int64", "Int32"),
+        ("127.0.0.1", "127.0.0.2"),
+        ("2234", "2235"),
+        ("\"live\"", "'other'"),
+        ("\"fast\"", "'other'"),
+        ("id = 100", "id = 101"),
+        ("id = 100", "id = 100\nkeep-alive = '2s'"),
+        ("id = 7", "id = 8"),
+        ("press/*", "press/Count"),
         ("\"press/*\"", "'press/Force', 'press/Count'"),
         ("2234", "'2234'"),
         ("2234", "2234\npublisher-id-type = 'UInt32'"),

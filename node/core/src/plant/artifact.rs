@@ -1,5 +1,6 @@
 //! The canonical form of a plant: what is deployed, stored and hashed.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -58,12 +59,15 @@ impl Artifact {
         };
 
         check_size(&bytes)?;
-        let Version { format } = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        let envelope = serde_json::from_slice::<Envelope>(&bytes);
+        let format = match &envelope {
+            Ok(envelope) => envelope.format,
+            Err(_) => serde_json::from_slice::<Version>(&bytes).map_err(unreadable)?.format,
+        };
         if format != FORMAT {
             return Err(ArtifactError::Format(format));
         }
-        let Envelope { plant, .. } = serde_json::from_slice(&bytes).map_err(unreadable)?;
-        let artifact = Self::from_plant(plant)?;
+        let artifact = Self::from_plant(envelope.map_err(unreadable)?.plant)?;
         if artifact.bytes != bytes {
             return Err(ArtifactError::NotCanonical);
         }
@@ -82,8 +86,7 @@ impl Artifact {
 
     /// `plant` must have passed the rules.
     pub(super) fn from_checked(mut plant: Plant) -> Result<Self, ArtifactError> {
-        plant.sources.sort_by(|a, b| a.name.cmp(&b.name));
-        plant.publishers.sort_by(|a, b| a.name.cmp(&b.name));
+        sort(&mut plant);
         let envelope = Envelope { format: FORMAT, plant };
         let bytes = serde_json::to_vec(&envelope).expect("a plant has no map and no float");
         check_size(&bytes)?;
@@ -120,6 +123,30 @@ impl PartialEq for Artifact {
 impl fmt::Debug for Artifact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Artifact").field(&self.revision).finish()
+    }
+}
+
+/// Sorts each list whose order changes nothing. That of writers and fields shows on the wire.
+fn sort(plant: &mut Plant) {
+    plant.sources.sort_by(|a, b| a.name.cmp(&b.name));
+    plant.publishers.sort_by(|a, b| a.name.cmp(&b.name));
+    let mut new_indices = BTreeMap::new();
+    for source in &mut plant.sources {
+        let mut tags = Vec::from_iter(source.tags.drain(..).enumerate());
+        tags.sort_by(|(_, a), (_, b)| a.name.cmp(&b.name));
+        let mut indices = vec![0; tags.len()];
+        for (old_index, tag) in tags {
+            indices[old_index] = source.tags.len();
+            source.tags.push(tag);
+        }
+        new_indices.insert(source.name.as_str(), indices);
+    }
+    for publisher in &mut plant.publishers {
+        publisher.groups.sort_by(|a, b| a.name.cmp(&b.name));
+        let writers = publisher.groups.iter_mut().flat_map(|group| &mut group.writers);
+        for field in writers.flat_map(|writer| &mut writer.fields) {
+            field.tag = new_indices[field.source.as_str()][field.tag];
+        }
     }
 }
 

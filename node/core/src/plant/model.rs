@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 /// The cell of a source or publisher that names none.
 pub const DEFAULT_CELL: &str = "default";
 
-/// Everything that a mesh reads and publishes. In an artifact both lists are sorted by name.
+/// Everything that a mesh reads and publishes. In an artifact the sources, tags, publishers and
+/// groups are sorted by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Plant {
