@@ -1,66 +1,92 @@
-//! A deployment's deadline is running time. Each node counts it down for itself, and saves what
-//! is left, so that neither a restart nor a wall clock can move it.
+//! A deployment's deadline is running time, so that no wall clock can move it. Each node counts it
+//! down, and goes by the node that has counted furthest. That count is a durable document, so it
+//! reaches a node that hears late, and outlasts any restart.
 
 use std::time::Duration;
 
-use plantmesh_mesh::documents::Serial;
+use bytes::Bytes;
+use plantmesh_mesh::Mesh;
+use plantmesh_mesh::documents::{Entries, Serial, Shelf};
 use plantmesh_mesh::host::Mono;
-use plantmesh_mesh::{Mesh, StorageError};
 
 use super::{Deployment, History};
 use crate::report::Outcome;
 
-const KEY: &str = "core/deadline";
-const SAVE_EVERY: Duration = Duration::from_secs(1);
+/// A node that has just started shares its count this often, or one that keeps restarting would
+/// never get anywhere.
+const SHARE_EVERY_MIN: Duration = Duration::from_millis(100);
+const SHARE_EVERY_MAX: Duration = Duration::from_secs(1);
 
-pub(super) struct Deadline {
+/// The count is in the serial, so the one document that is kept has the newest deployment's highest.
+fn shelf() -> Shelf {
+    Shelf { name: "deadline".into(), keep: 1, durable: true, owner: None }
+}
+
+/// The second part of a deployment's serial has 32 bits, and the other 32 hold 49 days.
+fn mark(Serial(count, random): Serial, passed: Duration) -> Serial {
+    Serial(count, random << 32 | u64::from(u32::try_from(passed.as_millis()).unwrap_or(u32::MAX)))
+}
+
+/// How much of this deployment's time some node has said to have passed.
+fn shared_count(mesh: &Mesh, deployment: Serial) -> Duration {
+    let newest = mesh.documents().read(&shelf()).pop().map(|(serial, _)| serial);
+    let own = newest.filter(|Serial(count, rest)| Serial(*count, rest >> 32) == deployment);
+    Duration::from_millis(own.map_or(0, |Serial(_, rest)| u64::from(rest as u32)))
+}
+
+struct Deadline {
+    started: Mono,
     /// The deployment being timed, and when its time is up.
     running: Option<(Serial, Mono)>,
-    next_save: Mono,
 }
 
 impl Deadline {
-    pub fn load(mesh: &Mesh) -> Result<Deadline, StorageError> {
-        let now = mesh.host().clock.now();
-        let saved = mesh.storage().take::<(Serial, Duration)>(KEY)?;
-        Ok(Deadline { running: saved.map(|(serial, left)| (serial, now + left)), next_save: now })
-    }
-
     /// Times out the newest deployment if it is due, and says when to call again.
-    pub fn review(&mut self, mesh: &Mesh, history: &History) -> Mono {
+    fn review(&mut self, mesh: &Mesh, history: &History) -> Mono {
         let is_open = |deployment: &&Deployment| deployment.outcome() == Outcome::Applying;
         let Some(deployment) = history.newest().filter(is_open) else { return Mono::NEVER };
         deployment.excuse_the_absent(mesh);
-        let now = mesh.host().clock.now();
-        let ends = match self.running {
-            Some((serial, ends)) if serial == deployment.serial => ends,
-            _ => {
-                self.next_save = now + SAVE_EVERY;
-                self.running.insert((deployment.serial, now + deployment.header.deadline)).1
-            }
-        };
-        if now >= ends {
+        let (serial, deadline) = (deployment.serial, deployment.header.deadline);
+        let (now, shared) = (mesh.host().clock.now(), shared_count(mesh, serial));
+
+        let own = self.running.filter(|(timed, _)| *timed == serial);
+        let own_left = own.map_or(deadline, |(_, ends)| ends - now);
+        let left = own_left.min(deadline.saturating_sub(shared));
+        self.running = Some((serial, now + left));
+        if own_left - left >= SHARE_EVERY_MAX {
+            let (id, left_ms) = (deployment.id(), left.as_millis() as u64);
+            tracing::info!(%id, left_ms, "took up a deadline that was already running");
+        }
+        if left.is_zero() {
             tracing::warn!(id = %deployment.id(), "a deployment timed out");
             deployment.time_out(mesh);
             return Mono::NEVER;
         }
-        if now >= self.next_save {
-            mesh.storage().put(KEY, &(deployment.serial, ends - now));
-            self.next_save = now + SAVE_EVERY;
+
+        let passed = deadline - left;
+        let period = ((now - self.started) / 4).clamp(SHARE_EVERY_MIN, SHARE_EVERY_MAX);
+        if passed < shared + period {
+            return now + left.min(shared + period - passed);
         }
-        ends.min(self.next_save)
+        // It is refused only if a newer deployment is on its way here.
+        let entries = Entries::from([("passed".into(), Bytes::new())]);
+        _ = mesh.documents().put(&shelf(), mark(serial, passed), entries);
+        now + left.min(period)
     }
 }
 
 /// Apart from the rollout, which may be waiting for a slow disk or a name server.
-pub(super) async fn keep(mesh: Mesh, mut deadline: Deadline) {
-    let mut changes = mesh.documents().watch(&super::record::shelf());
+pub(super) async fn keep(mesh: Mesh) {
+    let mut deadline = Deadline { started: mesh.host().clock.now(), running: None };
+    let mut deployments = mesh.documents().watch(&super::record::shelf());
+    let mut counts = mesh.documents().watch(&shelf());
     loop {
         let due = deadline.review(&mesh, &History::read(&mesh));
         tokio::select! {
             biased;
             () = mesh.host().clock.sleep_until(due) => {}
-            Ok(()) = changes.changed() => {}
+            Ok(()) = deployments.changed() => {}
+            Ok(()) = counts.changed() => {}
         }
     }
 }

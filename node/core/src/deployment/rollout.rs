@@ -1,4 +1,4 @@
-//! This node's part in each deployment: prepare, wait for the cell, activate, acknowledge.
+//! This node's part in each deployment: prepare, wait for the others, activate, acknowledge.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use plantmesh_mesh::host::{Lane, Mono};
 use plantmesh_mesh::{Mesh, NodeId, StorageError};
 use tokio::sync::watch;
 
-use super::deadline::{self, Deadline};
+use super::deadline;
 use super::record::{Ack, shelf};
 use super::{Deployment, History};
 use crate::plant::Artifact;
@@ -32,7 +32,6 @@ pub(crate) struct Rollout {
     mesh: Mesh,
     running: Arc<Running>,
     applied: watch::Sender<Applied>,
-    active: Option<Serial>,
     prepared: Option<(Serial, Artifact)>,
     /// What it could not prepare, and when to try again.
     refused: Option<(Serial, Mono)>,
@@ -46,21 +45,15 @@ impl Rollout {
     ) -> Result<watch::Receiver<Applied>, StorageError> {
         let applied = watch::Sender::default();
         let receiver = applied.subscribe();
-        let mut rollout = Rollout {
-            mesh: mesh.clone(),
-            running,
-            applied,
-            active: None,
-            prepared: None,
-            refused: None,
-        };
-        if let Some((serial, bytes)) = mesh.storage().take::<(Serial, Bytes)>(LAST_GOOD_KEY)? {
+        let rollout =
+            Rollout { mesh: mesh.clone(), running, applied, prepared: None, refused: None };
+        if let Some(bytes) = mesh.storage().take::<Bytes>(LAST_GOOD_KEY)? {
             let damaged = |error| StorageError::Damaged(format!("{LAST_GOOD_KEY} ({error})"));
             let artifact = Artifact::from_bytes(bytes).map_err(damaged)?;
             tracing::info!(revision = artifact.revision(), "starting from the last good revision");
-            rollout.run(serial, artifact);
+            rollout.run(artifact);
         }
-        mesh.host().spawn(Lane::Background, deadline::keep(mesh.clone(), Deadline::load(&mesh)?));
+        mesh.host().spawn(Lane::Background, deadline::keep(mesh.clone()));
         mesh.host().spawn(Lane::Background, rollout.follow());
         Ok(receiver)
     }
@@ -76,9 +69,9 @@ impl Rollout {
                 if self.prepared.as_ref().is_some_and(|(serial, _)| Some(*serial) != was_prepared) {
                     continue;
                 }
+                let is_behind = !self.runs(target);
                 self.applied.send_if_modified(|applied| {
-                    let revision = applied.artifact.as_ref().map(Artifact::revision);
-                    let is_behind = revision != Some(&target.header.revision);
+                    applied.refusal.take_if(|_| !is_behind);
                     std::mem::replace(&mut applied.is_behind, is_behind) != is_behind
                 });
             }
@@ -100,17 +93,22 @@ impl Rollout {
         let now = self.mesh.host().clock.now();
         self.prepared.take_if(|(serial, _)| *serial != target.serial);
         self.refused.take_if(|(serial, retry)| *serial != target.serial || now >= *retry);
-        if self.active == Some(target.serial) {
+        if self.runs(target) {
             self.acknowledge(target.serial, Ok(()));
         } else if self.prepared.is_none() {
             if self.refused.is_none() {
                 self.prepare(target).await;
             }
-        } else if self.cell_has_prepared(target)
+        } else if self.all_have_prepared(target)
             && let Some((serial, artifact)) = self.prepared.take()
         {
             self.activate(serial, artifact).await;
         }
+    }
+
+    fn runs(&self, target: &Deployment) -> bool {
+        let applied = self.applied.borrow();
+        applied.artifact.as_ref().map(Artifact::revision) == Some(&target.header.revision)
     }
 
     async fn prepare(&mut self, target: &Deployment) {
@@ -132,26 +130,24 @@ impl Rollout {
         }
     }
 
-    /// A dead node holds nobody up.
-    fn cell_has_prepared(&self, target: &Deployment) -> bool {
-        let (peers, own_cell) = (self.mesh.peers(), &self.mesh.me().profile.cell);
-        let cell = target.header.expected.iter().filter(|node| node.cell == *own_cell);
-        cell.map(|node| NodeId(node.id)).all(|node| {
+    /// In every cell, since a refusal in any would undo it here. A dead node holds nobody up.
+    fn all_have_prepared(&self, target: &Deployment) -> bool {
+        let peers = self.mesh.peers();
+        target.header.expected.iter().map(|node| NodeId(node.id)).all(|node| {
             target.has(node, &[Ack::Prepared, Ack::Applied, Ack::AppliedLate, Ack::FailedLate])
                 || peers.borrow().is_dead(node)
         })
     }
 
     async fn activate(&mut self, serial: Serial, artifact: Artifact) {
-        self.mesh.storage().put(LAST_GOOD_KEY, &(serial, artifact.bytes())).wait().await;
+        self.mesh.storage().put(LAST_GOOD_KEY, artifact.bytes()).wait().await;
         tracing::info!(revision = artifact.revision(), "applied a revision");
-        self.run(serial, artifact);
+        self.run(artifact);
         self.acknowledge(serial, Ok(()));
     }
 
-    fn run(&mut self, serial: Serial, artifact: Artifact) {
+    fn run(&self, artifact: Artifact) {
         self.running.apply(artifact.plant());
-        self.active = Some(serial);
         self.applied.send_replace(Applied {
             artifact: Some(artifact),
             is_behind: false,
