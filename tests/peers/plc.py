@@ -1,14 +1,17 @@
 """A stand-in PLC: an asyncua server with a counter and constants of several types.
 
-Once it listens, it prints each count on a line of its own, just before it serves it.
+Once it listens, it prints a line of JSON just before it serves each count: the count, the ids of
+its subscriptions, and how many requests have created, changed or deleted monitored items.
 """
 
 import argparse
 import asyncio
 import itertools
+import json
 import logging
 
 from asyncua import Server, ua
+from asyncua.common.callback import CallbackType
 
 NAMESPACE = "urn:example:press"
 COUNT_PERIOD_S = 0.02
@@ -34,10 +37,20 @@ async def serve(endpoint: str, first_count: int) -> None:
     for name, value in values.items():
         await server.nodes.objects.add_variable(ua.NodeId(name, index), f"{index}:{name}", value)
 
+    item_requests: list[object] = []
+    for kind in (
+        CallbackType.ItemSubscriptionCreated,
+        CallbackType.ItemSubscriptionModified,
+        CallbackType.ItemSubscriptionDeleted,
+    ):
+        server.subscribe_server_callback(kind, lambda event, _: item_requests.append(event))
+
     counter = server.get_node(ua.NodeId("Count", index))
     async with server:
         for count in itertools.count(first_count):
-            print(count, flush=True)
+            ids = sorted(server.iserver.subscription_service.subscriptions)
+            subscriptions = {"ids": ids, "item_requests": len(item_requests)}
+            print(json.dumps([count, subscriptions]), flush=True)
             await counter.write_value(ua.Variant(count, ua.VariantType.Int64))
             await asyncio.sleep(COUNT_PERIOD_S)
 

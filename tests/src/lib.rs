@@ -26,7 +26,7 @@ pub use machine::Machine;
 pub use mounts::Mounts;
 pub use network::{Cut, MULTICAST_GROUP, Network};
 pub use node::Node;
-pub use plc::Plc;
+pub use plc::{Plc, Subscriptions};
 pub use port::Port;
 pub use process::{Output, Process};
 pub use rustix::process::Signal;

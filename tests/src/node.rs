@@ -189,6 +189,12 @@ impl Node {
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
+    /// The revisions that it has activated, in order, by its log.
+    pub fn applied_revisions(&self) -> Vec<String> {
+        let lines = self.log().into_iter().filter(|line| line["message"] == "applied a revision");
+        lines.map(|line| line["revision"].as_str().unwrap().to_owned()).collect()
+    }
+
     /// Waits for a log line that has all these words, in any of its members and any letter case.
     #[track_caller]
     pub fn wait_for_log(&self, words: &[&str]) -> Value {

@@ -1,14 +1,25 @@
 //! The stand-in PLC of tests/peers/plc.py.
 
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::{Field, Machine, Port, Process, wait_until};
+
+/// What its clients have asked of it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Subscriptions {
+    /// Of those that are open. No id is used twice.
+    pub ids: Vec<u32>,
+    /// How many requests have created, changed or deleted monitored items.
+    pub item_requests: usize,
+}
 
 pub struct Plc {
     pub endpoint: String,
     /// Random, so that only a client that has read this PLC can know the count.
     first_count: i64,
     count: i64,
+    subscriptions: Subscriptions,
     process: Option<Process>,
     machine: Machine,
     _port: Port,
@@ -22,6 +33,7 @@ impl Plc {
             endpoint: format!("opc.tcp://{}:{}", machine.ip, port.number),
             first_count,
             count: first_count - 1,
+            subscriptions: Subscriptions::default(),
             process: None,
             machine: machine.clone(),
             _port: port,
@@ -73,13 +85,20 @@ impl Plc {
         self.count
     }
 
+    /// As they are after this call began.
+    pub fn subscriptions(&mut self) -> Subscriptions {
+        let before = self.count();
+        wait_until("the PLC to count", || self.count() > before + 1);
+        self.subscriptions.clone()
+    }
+
     pub fn has_counted(&mut self, count: i64) -> bool {
         (self.first_count..=self.count()).contains(&count)
     }
 
     fn read_counts(&mut self) {
         while let Some(line) = self.process().and_then(Process::next_line) {
-            self.count = line.parse().unwrap();
+            (self.count, self.subscriptions) = serde_json::from_str(&line).unwrap();
         }
     }
 }
