@@ -2,6 +2,7 @@
 
 mod api;
 mod cas;
+mod deploy;
 mod gossip;
 mod history;
 mod peer;
@@ -24,6 +25,8 @@ enum Benchmark {
     Detect(gossip::Args),
     /// Both spread and detect, on the same nodes
     Gossip(gossip::Args),
+    /// How soon a deployment of a large plant is sealed (T11)
+    Deploy(deploy::Args),
     /// Whether memory, disk use and start-up time grow with the number of writes
     History(history::Args),
     /// A node's memory, CPU time and disk writes while it publishes
@@ -40,6 +43,7 @@ fn main() {
         Benchmark::Spread(args) => gossip::run(&gossip::Args { kills: 0, ..args }),
         Benchmark::Detect(args) => gossip::run(&gossip::Args { writes: 0, ..args }),
         Benchmark::Gossip(args) => gossip::run(&args),
+        Benchmark::Deploy(args) => deploy::run(&args),
         Benchmark::Steady(args) => steady::run(&args),
         Benchmark::History(args) => history::run(&args),
     }
