@@ -53,7 +53,7 @@ fn each_cell_runs_its_own_parts_and_no_others() {
     // c could not prepare this one either, so it must have acknowledged at once.
     cluster.deploy(&file);
     for node in &cluster.nodes {
-        assert_eq!(node.applied_revisions(), [revision.clone()], "node {}", node.name);
+        assert_eq!(node.applied_revisions(), [revision.as_str()], "node {}", node.name);
     }
 
     cluster["c"].kill();

@@ -90,7 +90,7 @@ fn a_deployment_disturbs_only_what_it_changes_and_a_refused_one_nothing() {
     assert_eq!(again.revision, first.revision);
     assert_ne!(again.id, first.id);
     for node in &line.cluster.nodes {
-        assert_eq!(node.applied_revisions(), [first.revision.clone()], "node {}", node.name);
+        assert_eq!(node.applied_revisions(), [first.revision.as_str()], "node {}", node.name);
     }
     assert!(second_subscriber.catch_up().is_empty());
 
