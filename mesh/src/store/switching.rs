@@ -64,7 +64,12 @@ impl Store {
                 switching_to: switch.map(|switch| switch.target.clone()),
                 awaited: self.names(switch.iter().flat_map(|switch| &switch.awaited)),
                 stragglers: self.names(switches.stragglers.keys()),
-                conflicts: switches.conflicts.iter().cloned().collect(),
+                conflicts: switches
+                    .conflicts
+                    .iter()
+                    .filter(|it| self.shows(&it.key))
+                    .cloned()
+                    .collect(),
             }
         })
     }

@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::{
     backup, config, consistency, deploy, deployments, diff, duty, enrol, export, invite, keys, kv,
-    recover, rollback, run, secret, status, validate,
+    recover, rollback, run, secret, status, token, validate,
 };
 use crate::{demo, subscribe};
 
@@ -69,6 +69,8 @@ pub enum Command {
     Secret(secret::Args),
     /// Show or rotate the key that encrypts the secrets
     Keys(keys::Args),
+    /// Make, list and revoke tokens for the admin API, each with a role
+    Token(token::Args),
     /// Show or change what `init` and `join` set
     #[command(subcommand)]
     Config(config::Command),
@@ -95,8 +97,7 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 8] =
-    ["audit", "browse", "decode", "doctor", "import", "token", "trust", "user"];
+const PLANNED: [&str; 7] = ["audit", "browse", "decode", "doctor", "import", "trust", "user"];
 
 impl Subcommand for Planned {
     fn augment_subcommands(command: clap::Command) -> clap::Command {

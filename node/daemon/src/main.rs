@@ -24,7 +24,7 @@ use clap::Parser;
 use crate::cli::{Cli, Command};
 use crate::commands::{
     backup, config, consistency, deploy, deployments, diff, duty, enrol, export, invite, keys, kv,
-    recover, rollback, run, secret, status, validate,
+    recover, rollback, run, secret, status, token, validate,
 };
 use crate::data_dir::DataDir;
 
@@ -56,6 +56,7 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Consistency(args) => consistency::run(args, dir, json),
         Command::Secret(args) => secret::run(args, dir, json),
         Command::Keys(args) => keys::run(args, dir, json),
+        Command::Token(args) => token::run(args, dir, json),
         Command::Config(command) => config::run(command, &DataDir::locate(dir)?, json),
         Command::Drain(args) => duty::drain(args, dir, json),
         Command::Resume(args) => duty::resume(args, dir, json),

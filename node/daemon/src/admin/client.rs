@@ -3,6 +3,7 @@
 mod deployments;
 mod life;
 mod store;
+mod tokens;
 
 use std::io;
 use std::net::IpAddr;
@@ -34,7 +35,8 @@ pub struct Target {
     #[arg(long, global = true, requires = "token")]
     url: Option<Uri>,
 
-    /// The content of that node's admin.token [default: from the data directory]
+    /// A token from `plantmesh token create`, or that node's admin.token
+    /// [default: from the data directory]
     #[arg(long, global = true, env = "PLANTMESH_TOKEN", hide_env_values = true)]
     token: Option<String>,
 }
@@ -90,9 +92,9 @@ impl Client {
     }
 
     fn new(origin: String, token: &str, dir: Option<DataDir>) -> Result<Self> {
-        let authorization = format!("Bearer {}", token.trim()).try_into().map_err(|_| {
-            anyhow!("the admin token has stray characters; copy it from the node's admin.token")
-        })?;
+        let authorization = format!("Bearer {}", token.trim())
+            .try_into()
+            .map_err(|_| anyhow!("the admin token has stray characters; copy it again"))?;
         let user = header::HeaderValue::try_from(user_name())
             .context("the user's name has stray characters; correct the variable USER")?;
         let name_user = move |mut request: Request<ureq::SendBody>, next: MiddlewareNext| {
@@ -163,9 +165,9 @@ impl Client {
         }
         if reply.status() == StatusCode::UNAUTHORIZED {
             bail!(
-                "the node at {origin} refused the admin token; each node has its own, in \
-                 admin.token in its data directory, so check --dir, --token and PLANTMESH_TOKEN, \
-                 and that no other node holds this port"
+                "the node at {origin} refused the token, which is neither a valid one of \
+                 `plantmesh token list` nor the admin.token in that node's data directory; check \
+                 --dir, --token and PLANTMESH_TOKEN, and that no other node holds this port"
             );
         }
         match self.parse(reply)? {

@@ -5,6 +5,7 @@ pub mod deployments;
 pub mod life;
 pub mod server;
 pub mod store;
+pub mod tokens;
 
 use serde::{Deserialize, Serialize};
 

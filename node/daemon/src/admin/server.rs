@@ -6,6 +6,7 @@ mod deployments;
 mod life;
 mod secrets;
 mod store;
+mod tokens;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use plantmesh_core::Node;
 use plantmesh_core::plant::ARTIFACT_BYTES_MAX;
 use plantmesh_core::report::Status;
 use plantmesh_core::tokens::Role::{Admin, Viewer};
+use plantmesh_core::tokens::Tokens;
 use plantmesh_mesh::Mesh;
 use serde::Deserialize;
 use tokio::sync::Notify;
@@ -41,15 +43,22 @@ struct Api {
 }
 
 /// `recovery` is notified when an operator has asked this process to recover.
-pub fn router(mesh: Mesh, node: Node, token: &str, recovery: Arc<Notify>) -> Router {
+pub fn router(
+    mesh: Mesh,
+    node: Node,
+    tokens: Tokens,
+    own_token: &str,
+    recovery: Arc<Notify>,
+) -> Router {
     Routes::new()
         .merge(store::routes(mesh.clone()))
         .route(Viewer, STATUS, get(status))
         .route(Admin, INVITATIONS, post(invite))
         .merge(deployments::routes())
+        .merge(tokens::routes(tokens.clone()))
         .merge(life::routes(recovery))
         .body_bytes_max(ARTIFACT_BYTES_MAX)
-        .guarded(node.clone(), token)
+        .guarded(node.clone(), tokens, own_token)
         // Only the routes below this line are open to everyone.
         .route("/livez", get(async || "alive\n"))
         .route("/readyz", get(ready))

@@ -17,4 +17,5 @@ pub mod rollback;
 pub mod run;
 pub mod secret;
 pub mod status;
+pub mod token;
 pub mod validate;

@@ -9,6 +9,7 @@ use std::{env, io, process};
 use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
 use plantmesh_core::Node;
+use plantmesh_core::tokens::Tokens;
 use plantmesh_mesh::system::{Quic, Threads};
 use plantmesh_mesh::{Mesh, NodeOptions};
 use tokio::net::TcpListener;
@@ -86,7 +87,9 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
     let (recovery, ending) = (Arc::new(Notify::new()), CancellationToken::new());
-    let api = admin::server::router(mesh.clone(), node.clone(), &admin_token, recovery.clone());
+    let tokens = Tokens::start(&mesh)?;
+    let api =
+        admin::server::router(mesh.clone(), node.clone(), tokens, &admin_token, recovery.clone());
     // Otherwise a small reply can wait 40 ms for the acknowledgement of the one before.
     let admin_listener = admin_listener.tap_io(|connection| _ = connection.set_nodelay(true));
     let server = axum::serve(admin_listener, api);

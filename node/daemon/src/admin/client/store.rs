@@ -47,8 +47,9 @@ impl Client {
 
     /// The keys that exist, then each change. It ends only with an error.
     pub fn watch(&self, prefix: &str) -> Result<impl Iterator<Item = Result<Entry>>> {
-        const ENDED: &str = "the watch has ended, because the node stopped; start it again, \
-                             here or on another node, and it begins with the keys as they are";
+        const ENDED: &str = "the watch has ended, because the node stopped or the token was \
+                             revoked; start it again, here or on another node, and it begins \
+                             with the keys as they are";
         let request = self.request(Method::GET, &prefix_path(WATCH, prefix), ())?;
         let request = self.agent.configure_request(request).timeout_global(None).build();
         let body = self.accepted(self.agent.run(request))?.into_body();
@@ -97,7 +98,12 @@ impl Client {
         self.write(Method::POST, &format!("{KEYS}/rotate"), &[])
     }
 
-    fn write<T: DeserializeOwned>(&self, method: Method, path: &str, body: &[u8]) -> Result<T> {
+    pub(super) fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &[u8],
+    ) -> Result<T> {
         self.read(Ok(self.send_write(method, path, body)?))
     }
 
@@ -128,7 +134,7 @@ fn secret_path(name: &str) -> Result<String> {
 }
 
 /// `None` for a name that a path might not hold, and that the node would refuse in any case.
-fn segment_path(base: &str, name: &str) -> Option<String> {
+pub(super) fn segment_path(base: &str, name: &str) -> Option<String> {
     let path = format!("{base}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
     (1..=KEY_BYTES_MAX).contains(&name.len()).then_some(path)
 }

@@ -4,22 +4,28 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::{Body, HttpBody};
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::MethodRouter;
+use futures_util::{StreamExt, stream};
 use plantmesh_core::Node;
-use plantmesh_core::tokens::Role;
+use plantmesh_core::audit::{Action, AuditError};
+use plantmesh_core::tokens::{NAMELESS, Role, Token, Tokens};
 use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
 
-use super::Refusal;
+use super::{FATE_UNKNOWN, Refusal};
 use crate::admin::USER_HEADER;
 
 const NAME_BYTES_MAX: usize = 128;
-/// The actor of a request that has the node's own token and names no user.
-const NAMELESS: &str = "admin";
+/// The actor of a request without a valid token.
+const STRANGER: &str = "(unknown)";
+/// Past this many changes under way, another waits for its turn.
+const CHANGES_MAX: usize = 4096;
 
 /// Routes that each state the role they need. There is no way to add one without.
 pub(super) struct Routes<S>(Router<S>);
@@ -49,8 +55,9 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     }
 
     /// Every request needs a credential, even to learn that its path does not exist.
-    pub(super) fn guarded(self, node: Node, own_token: &str) -> Router<S> {
-        let gate = Arc::new(Gate { node, own_token: own_token.to_owned() });
+    pub(super) fn guarded(self, node: Node, tokens: Tokens, own_token: &str) -> Router<S> {
+        let changes = Arc::new(Semaphore::new(CHANGES_MAX));
+        let gate = Arc::new(Gate { node, tokens, own_token: own_token.to_owned(), changes });
         let other_method = "this path takes another HTTP method";
         (self.0)
             .method_not_allowed_fallback(async move || {
@@ -65,7 +72,9 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
 
 struct Gate {
     node: Node,
+    tokens: Tokens,
     own_token: String,
+    changes: Arc<Semaphore>,
 }
 
 /// Who sent a request. A handler takes it as an argument, before the body.
@@ -74,20 +83,46 @@ pub(super) struct Caller {
     /// A mesh token's name or, with the node's own token, the user that the request names.
     pub name: String,
     pub role: Role,
+    /// `None` for the node's own.
+    token: Option<Arc<Token>>,
     gate: Arc<Gate>,
 }
 
 impl Caller {
     /// Records what the caller has done, and returns once the record is on disk.
     pub(super) async fn audit(&self, action: &str, detail: impl Display) -> Result<(), Refusal> {
-        let node = &self.gate.node.mesh().me().profile.name;
-        tracing::info!(actor = self.name, node, action, %detail);
-        Ok(())
+        let action = Action::new(&self.name, action, detail.to_string());
+        Ok(self.gate.node.audit().record(action).await?)
+    }
+
+    /// Passes the result of an attempt on, after auditing it unless it certainly changed nothing.
+    pub(super) async fn audited<T>(
+        &self,
+        action: &str,
+        detail: impl Display,
+        result: Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        match &result {
+            Ok(_) => self.audit(action, detail).await?,
+            // The caller's first concern is the doubt, whatever becomes of the record.
+            Err(Refusal { status: FATE_UNKNOWN, .. }) => {
+                let _ = self.audit(action, format!("{detail} (may not have taken effect)")).await;
+            }
+            Err(_) => {}
+        }
+        result
     }
 
     /// Who to record as the author of a change, given the name that the request asks for.
     pub(super) fn author(&self, asked: Option<String>) -> Result<String, Refusal> {
-        asked.map_or(Ok(self.name.clone()), |asked| printable_name("author", asked.as_bytes()))
+        match asked.filter(|asked| *asked != self.name) {
+            None => Ok(self.name.clone()),
+            Some(asked) if self.token.is_none() => printable_name("author", asked.as_bytes()),
+            Some(_) => Err(Refusal::bad_request(format!(
+                "with the token {0}, the author is always {0}; leave the author out",
+                self.name
+            ))),
+        }
     }
 }
 
@@ -100,43 +135,111 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 }
 
 async fn authenticate(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
-    match identify(gate, request.headers()) {
-        Ok(caller) => {
-            request.extensions_mut().insert(caller);
-            next.run(request).await
+    let caller = match identify(&gate, request.headers()).await {
+        Ok(caller) => caller,
+        Err(Unidentified::User(refusal)) => return refusal.into_response(),
+        Err(Unidentified::Token(fault)) => {
+            gate.note_refusal(STRANGER, "credential-refused", &request, fault);
+            return ([(header::WWW_AUTHENTICATE, "Bearer")], unknown_token()).into_response();
         }
-        Err(refusal) => ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response(),
-    }
+    };
+    let token = caller.token.clone();
+    request.extensions_mut().insert(caller);
+    let Some(token) = token else { return next.run(request).await };
+    // A request whose body is held back must not outlast its token either.
+    let request = request.map(|body| match body.is_end_stream() {
+        true => body,
+        false => until_revoked(body, &gate.tokens, &token),
+    });
+    next.run(request).await.map(|body| match body.size_hint().exact() {
+        Some(_) => body,
+        None => until_revoked(body, &gate.tokens, &token),
+    })
 }
 
-fn identify(gate: Arc<Gate>, headers: &HeaderMap) -> Result<Caller, Refusal> {
+enum Unidentified {
+    Token(&'static str),
+    User(Refusal),
+}
+
+async fn identify(gate: &Arc<Gate>, headers: &HeaderMap) -> Result<Caller, Unidentified> {
     let (_, offered) = (headers.get(header::AUTHORIZATION))
         .and_then(|value| value.to_str().ok()?.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
-        .ok_or_else(unknown_token)?;
-    if !bool::from(offered.as_bytes().ct_eq(gate.own_token.as_bytes())) {
-        return Err(unknown_token());
+        .ok_or(Unidentified::Token("no token"))?;
+    if offered.as_bytes().ct_eq(gate.own_token.as_bytes()).into() {
+        let name = user(headers).map_err(Unidentified::User)?;
+        return Ok(Caller { name, role: Role::Admin, token: None, gate: gate.clone() });
     }
-    let user = headers.get(USER_HEADER).map_or(NAMELESS.as_bytes(), |user| user.as_bytes());
-    Ok(Caller { name: printable_name("user", user)?, role: Role::Admin, gate })
+    let token = gate.tokens.check(offered).await;
+    let token = token.ok_or(Unidentified::Token("a wrong or revoked token"))?;
+    let (name, role) = (token.name.clone(), token.role);
+    Ok(Caller { name, role, token: Some(token), gate: gate.clone() })
+}
+
+/// No token's name has an `@`, so the audit log cannot confuse the two.
+fn user(headers: &HeaderMap) -> Result<String, Refusal> {
+    match headers.get(USER_HEADER).map(|user| user.as_bytes()) {
+        None => Ok(NAMELESS.to_owned()),
+        Some(user) if user.contains(&b'@') => printable_name("user", user),
+        Some(_) => Err(Refusal::bad_request(format!("write {USER_HEADER} as USER@HOST"))),
+    }
+}
+
+/// It then ends with an error, so that nobody takes the part for the whole.
+fn until_revoked(body: Body, tokens: &Tokens, token: &Arc<Token>) -> Body {
+    let start = Some((body.into_data_stream(), tokens.clone(), token.clone()));
+    let chunks = stream::unfold(start, async |state| {
+        let (mut chunks, tokens, token) = state?;
+        tokio::select! {
+            biased;
+            () = tokens.revoked(&token) => {
+                Some((Err(axum::Error::new("the token was revoked")), None))
+            }
+            chunk = chunks.next() => Some((chunk?, Some((chunks, tokens.clone(), token.clone())))),
+        }
+    });
+    Body::from_stream(chunks.fuse())
 }
 
 async fn authorise(
     State(needed): State<Role>,
-    Caller { name, role, .. }: Caller,
+    Caller { name, role, gate, .. }: Caller,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    if role >= needed {
+    if role < needed {
+        let fault =
+            format!("this needs the role {needed}, and the token {name} has the role {role}");
+        gate.note_refusal(&name, "role-refused", &request, &fault);
+        let cure = format!("`plantmesh token create NAME --role {needed}`");
+        let message = format!("{fault}; an admin makes another with {cure}");
+        return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    }
+    if request.method().is_safe() {
         return Ok(next.run(request).await);
     }
-    Err(Refusal::new(
-        StatusCode::FORBIDDEN,
-        format!(
-            "this needs the role {needed}, and the token {name} has the role {role}; an admin \
-             makes another with `plantmesh token create NAME --role {needed}`"
-        ),
-    ))
+    // In a task of its own, or a caller could hang up between a change and its audit event.
+    let turn = gate.changes.clone().acquire_owned().await;
+    let change = tokio::spawn(async move { (next.run(request).await, drop(turn)).0 });
+    change.await.map_err(|panic| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, panic))
+}
+
+impl Gate {
+    fn note_refusal(&self, actor: &str, action: &str, request: &Request, fault: &str) {
+        // What follows `/api/NAME` is the caller's own text, and might be a token sent by mistake.
+        let path = request.uri().path().strip_prefix("/api/").unwrap_or_default();
+        let subject = path.split('/').next().filter(|it| it.len() < 16).unwrap_or_default();
+        let verb = if request.method().is_safe() { "reading" } else { "changing" };
+        let detail = format!("{verb} /api/{subject}: {fault}");
+        self.node.audit().note_refusal(Action::new(actor, action, detail));
+    }
+}
+
+impl From<AuditError> for Refusal {
+    fn from(error: AuditError) -> Refusal {
+        Refusal::new(FATE_UNKNOWN, error)
+    }
 }
 
 fn printable_name(what: &str, name: &[u8]) -> Result<String, Refusal> {
@@ -152,7 +255,8 @@ fn printable_name(what: &str, name: &[u8]) -> Result<String, Refusal> {
 fn unknown_token() -> Refusal {
     Refusal::new(
         StatusCode::UNAUTHORIZED,
-        "the admin token is missing or wrong; send `Authorization: Bearer TOKEN`, with the \
-         content of admin.token in this node's data directory",
+        "the admin token is missing, wrong or revoked; send `Authorization: Bearer TOKEN`, with \
+         one from `plantmesh token create`, or the content of admin.token in this node's data \
+         directory",
     )
 }

@@ -11,7 +11,7 @@ use plantmesh_mesh::store::{Conflict, Consistency, Mode, STRONG_PREFIX, SwitchEr
 use plantmesh_mesh::{Mesh, QuorumError};
 
 use super::store::{RawBody, Shared, freshen, json};
-use super::{FATE_UNKNOWN, Refusal, Routes};
+use super::{Caller, FATE_UNKNOWN, Refusal, Routes};
 use crate::admin::store::{
     CONSISTENCY, ConflictReport, ConsistencyReport, Entry, ModeName, SwitchReport, SwitchRequest,
     Value,
@@ -26,20 +26,41 @@ async fn show(State(mesh): Shared) -> Json<ConsistencyReport> {
     Json(report(&mesh))
 }
 
-async fn switch(State(mesh): Shared, body: RawBody) -> Result<Json<ConsistencyReport>, Refusal> {
+async fn switch(
+    State(mesh): Shared,
+    caller: Caller,
+    body: RawBody,
+) -> Result<Json<ConsistencyReport>, Refusal> {
     const FORM: &str = r#"{"mode": "eventual" or "strong", "strong_prefixes": [TEXT], "drop_prefixes": [TEXT], "force": BOOLEAN}, each optional"#;
     let request = json(body, FORM)?;
-    let mut objection = None;
+    let (mut objection, mut detail) = (None, None);
     let change = |mode: &mut Mode| match changed(mode, &request) {
-        Ok(target) => *mode = target,
+        Ok(target) if target == *mode => {}
+        Ok(target) => {
+            detail = Some(describe(mode, &target, request.force));
+            *mode = target;
+        }
         Err(message) => objection = Some(message),
     };
     let switched = mesh.store().switch(change, request.force).await;
     if let Some(message) = objection {
         return Err(Refusal::bad_request(message));
     }
-    switched?;
+    match (detail, switched.map_err(Refusal::from)) {
+        (Some(detail), switched) => caller.audited("consistency-switch", detail, switched).await?,
+        (None, switched) => switched?,
+    };
     Ok(Json(report(&mesh)))
+}
+
+fn describe(before: &Mode, after: &Mode, is_forced: bool) -> String {
+    let (old, new) = (&before.strong_prefixes, &after.strong_prefixes);
+    let mode = (before.is_strong != after.is_strong).then(|| format!("from {before} to {after}"));
+    let added = new.difference(old).map(|prefix| format!("strong prefix {} added", quoted(prefix)));
+    let dropped =
+        old.difference(new).map(|prefix| format!("strong prefix {} dropped", quoted(prefix)));
+    let parts = mode.into_iter().chain(added).chain(dropped);
+    Vec::from_iter(parts.chain(is_forced.then(|| "forced".to_owned()))).join(", ")
 }
 
 fn changed(before: &Mode, request: &SwitchRequest) -> Result<Mode, String> {

@@ -10,12 +10,12 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use plantmesh_core::DutyError;
 use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
-use plantmesh_mesh::{MemberError, Mesh, NodeId, Timing};
+use plantmesh_mesh::{MemberError, Mesh, NodeId, QuorumError, Timing};
 use serde::Deserialize;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Api, Refusal, Routes};
+use super::{Api, Caller, FATE_UNKNOWN, Refusal, Routes};
 use crate::admin::life::{
     BACKUP, DutyChange, DutyReply, RECOVERY, RecoveryReply, TIMING, TimingReply,
 };
@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(25);
 const QUORUM_PATIENCE_MIN: Duration = Duration::from_secs(3);
 
 pub(super) fn routes(recovery: Arc<Notify>) -> Routes<Api> {
-    let duty = |change| post(move |api, query| change_duty(api, query, change));
+    let duty = |change| post(move |api, caller, query| change_duty(api, caller, query, change));
     Routes::new()
         .route(Operator, DutyChange::Drain.path(), duty(DutyChange::Drain))
         .route(Operator, DutyChange::Resume.path(), duty(DutyChange::Resume))
@@ -35,7 +35,7 @@ pub(super) fn routes(recovery: Arc<Notify>) -> Routes<Api> {
         .route(Viewer, TIMING, get(timing))
         .route(Admin, TIMING, post(set_timing))
         .route(Admin, BACKUP, post(backup))
-        .route(Admin, RECOVERY, post(move |api| recover(api, recovery)))
+        .route(Admin, RECOVERY, post(move |api, caller| recover(api, caller, recovery)))
 }
 
 #[derive(Deserialize)]
@@ -48,14 +48,17 @@ struct DutyQuery {
 
 async fn change_duty(
     State(Api { mesh, node }): State<Api>,
+    caller: Caller,
     query: Result<Query<DutyQuery>, QueryRejection>,
     change: DutyChange,
 ) -> Result<Json<DutyReply>, Refusal> {
     let Query(DutyQuery { name, force }) = query.map_err(Refusal::bad_request)?;
     let mut warnings = Vec::new();
+    let detail = if force { format!("{name}, forced") } else { name.clone() };
     let state = match change {
         DutyChange::Drain => {
-            node.drain(&name, force).await?;
+            let drained = node.drain(&name, force).await.map_err(Refusal::from);
+            caller.audited("node-drain", detail, drained).await?;
             let id = mesh.roster().borrow().named(&name).map(|member| member.id());
             if let Some(id) = id {
                 timeout(PATIENCE, idle_or_dead(&mesh, id)).await.map_err(|_| {
@@ -73,20 +76,23 @@ async fn change_duty(
             }
             "maintenance"
         }
-        DutyChange::Resume => node.resume(&name).await.map(|()| "serving")?,
+        DutyChange::Resume => {
+            let resumed = node.resume(&name).await.map_err(Refusal::from);
+            caller.audited("node-resume", &name, resumed).await?;
+            "serving"
+        }
         DutyChange::Remove => {
             let is_me =
                 mesh.roster().borrow().named(&name).is_some_and(|m| m.id() == mesh.me().id());
-            let removal = async {
-                node.remove(&name, force).await?;
-                if is_me {
-                    // The process lets this reply out before it ends.
-                    mesh.failed().await;
-                }
-                Ok(())
-            };
-            let still_leaving = |_| Err(DutyError::from(MemberError::StillLeaving(name.clone())));
-            timeout(PATIENCE, removal).await.unwrap_or_else(still_leaving)?;
+            let deadline = Instant::now() + PATIENCE;
+            let still_leaving = || DutyError::from(MemberError::StillLeaving(name.clone()));
+            let removal = timeout_at(deadline, node.remove(&name, force)).await;
+            let removal = removal.unwrap_or_else(|_| Err(still_leaving()));
+            caller.audited("node-remove", detail, removal.map_err(Refusal::from)).await?;
+            if is_me {
+                // The process lets this reply out before it ends.
+                timeout_at(deadline, mesh.failed()).await.map_err(|_| still_leaving())?;
+            }
             "removed"
         }
     };
@@ -110,6 +116,9 @@ impl From<DutyError> for Refusal {
             DutyError::NoStandby { .. } | DutyError::Mesh(MemberError::LastNode(_)) => {
                 StatusCode::CONFLICT
             }
+            DutyError::Mesh(
+                MemberError::StillLeaving(_) | MemberError::Quorum(QuorumError::Unknown),
+            ) => FATE_UNKNOWN,
             DutyError::Mesh(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)
@@ -128,22 +137,30 @@ struct TimingQuery {
 
 async fn set_timing(
     State(api): State<Api>,
+    caller: Caller,
     query: Result<Query<TimingQuery>, QueryRejection>,
 ) -> Result<Json<TimingReply>, Refusal> {
     let Query(TimingQuery { timing }) = query.map_err(Refusal::bad_request)?;
-    let changed = api.mesh.roster().borrow().timing() != timing;
-    api.mesh.set_timing(timing).await.map_err(Refusal::unavailable)?;
+    let before = api.mesh.roster().borrow().timing();
+    let set = api.mesh.set_timing(timing).await.map_err(|error| match error {
+        QuorumError::Unknown => Refusal::new(FATE_UNKNOWN, error),
+        _ => Refusal::unavailable(error),
+    });
+    caller.audited("config-set", format!("timing, from {before} to {timing}"), set).await?;
+    let changed = before != timing;
     Ok(Json(TimingReply { timing, changed }))
 }
 
 async fn backup(
     State(api): State<Api>,
+    caller: Caller,
     passphrase: Result<String, StringRejection>,
 ) -> Result<Vec<u8>, Refusal> {
     let passphrase = passphrase.map_err(Refusal::bad_request)?;
     passphrase::check(&passphrase).map_err(Refusal::bad_request)?;
     let backup = api.mesh.backup().await.map_err(Refusal::unavailable)?;
     tracing::info!("making a backup");
+    caller.audit("backup", "the mesh's state, with its secrets").await?;
     tokio::task::spawn_blocking(move || backup.encrypt(api.mesh.host(), passphrase.as_bytes()))
         .await
         .map_err(|panic| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, panic))
@@ -151,6 +168,7 @@ async fn backup(
 
 async fn recover(
     State(Api { mesh, .. }): State<Api>,
+    caller: Caller,
     recovery: Arc<Notify>,
 ) -> Result<Json<RecoveryReply>, Refusal> {
     if mesh.catch_up(QUORUM_PATIENCE_MIN.max(mesh.timing().ttl() * 4)).await.is_ok() {
@@ -169,6 +187,9 @@ async fn recover(
     let others = roster.members().filter(|member| member.id() != mesh.me().id());
     let mut removed: Vec<_> = others.map(|member| member.profile.name.clone()).collect();
     removed.sort();
+    // First, since the process then starts again.
+    let recorded = caller.audit("recover", format!("removes {}", removed.join(", "))).await;
     recovery.notify_one();
+    recorded?;
     Ok(Json(RecoveryReply { removed }))
 }

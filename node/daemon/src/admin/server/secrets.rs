@@ -12,7 +12,7 @@ use plantmesh_mesh::{Mesh, QuorumError};
 use subtle::ConstantTimeEq;
 
 use super::store::{Name, RawBody, Shared, freshen};
-use super::{FATE_UNKNOWN, Refusal, Routes};
+use super::{Caller, FATE_UNKNOWN, Refusal, Routes};
 use crate::admin::store::{KEYS, KeyRingReport, SECRETS, SecretMatch, SecretName, SecretReport};
 
 pub(super) fn routes() -> Routes<Arc<Mesh>> {
@@ -24,20 +24,32 @@ pub(super) fn routes() -> Routes<Arc<Mesh>> {
         .route(Admin, &format!("{KEYS}/rotate"), post(rotate))
 }
 
-async fn set(State(mesh): Shared, name: Name, value: RawBody) -> Result<Json<SecretName>, Refusal> {
+async fn set(
+    State(mesh): Shared,
+    caller: Caller,
+    name: Name,
+    value: RawBody,
+) -> Result<Json<SecretName>, Refusal> {
     let Path(name) = name.map_err(Refusal::bad_request)?;
-    mesh.secrets().set(&name, &secret(value)?).await.map_err(Refusal::of_write)?;
+    let set = mesh.secrets().set(&name, &secret(value)?).await.map_err(Refusal::of_write);
+    caller.audited("secret-set", &name, set).await?;
     Ok(Json(SecretName { name }))
 }
 
-async fn delete(State(mesh): Shared, name: Name) -> Result<Json<SecretName>, Refusal> {
+async fn delete(
+    State(mesh): Shared,
+    caller: Caller,
+    name: Name,
+) -> Result<Json<SecretName>, Refusal> {
     let Path(name) = name.map_err(Refusal::bad_request)?;
-    mesh.secrets().delete(&name).await.map_err(Refusal::of_write)?;
+    let deleted = mesh.secrets().delete(&name).await.map_err(Refusal::of_write);
+    caller.audited("secret-delete", &name, deleted).await?;
     Ok(Json(SecretName { name }))
 }
 
 async fn check(
     State(mesh): Shared,
+    caller: Caller,
     name: Name,
     offered: RawBody,
 ) -> Result<Json<SecretMatch>, Refusal> {
@@ -45,6 +57,8 @@ async fn check(
     let offered = secret(offered)?;
     freshen(&mesh).await;
     let matches = mesh.secrets().get(&name)?.expose().ct_eq(&offered).into();
+    let verdict = if matches { "matches" } else { "does not match" };
+    caller.audit("secret-check", format!("{name}: the value {verdict}")).await?;
     Ok(Json(SecretMatch { name, matches }))
 }
 
@@ -59,8 +73,9 @@ async fn keys(State(mesh): Shared) -> Json<KeyRingReport> {
     Json(KeyRingReport { key_id, holders, secrets: secrets.into_iter().map(report).collect() })
 }
 
-async fn rotate(mesh: Shared) -> Result<Json<KeyRingReport>, Refusal> {
-    mesh.secrets().rotate().await.map_err(Refusal::of_write)?;
+async fn rotate(mesh: Shared, caller: Caller) -> Result<Json<KeyRingReport>, Refusal> {
+    let rotated = mesh.secrets().rotate().await.map_err(Refusal::of_write);
+    caller.audited("keys-rotate", "the key that encrypts the secrets", rotated).await?;
     Ok(keys(mesh).await)
 }
 

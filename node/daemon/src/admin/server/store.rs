@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use super::{Refusal, Routes, consistency, secrets};
+use super::{Caller, Refusal, Routes, consistency, secrets};
 use crate::admin::store::{
     CAS, Entry, Found, KV, QUOTAS, QuotaReport, QuotaRequest, SwapReply, SwapRequest, Value, WATCH,
     Written,
@@ -131,7 +131,11 @@ async fn quotas(State(mesh): Shared, query: Prefix) -> Result<Json<Vec<QuotaRepo
     }))
 }
 
-async fn set_quota(State(mesh): Shared, body: RawBody) -> Result<Json<Vec<QuotaReport>>, Refusal> {
+async fn set_quota(
+    State(mesh): Shared,
+    caller: Caller,
+    body: RawBody,
+) -> Result<Json<Vec<QuotaReport>>, Refusal> {
     const FORM: &str = r#"{"prefix": TEXT, "keys_max": NUMBER, "bytes_max": NUMBER}"#;
     let QuotaRequest { prefix, keys_max, bytes_max } = json(body, FORM)?;
     freshen(&mesh).await;
@@ -144,7 +148,9 @@ async fn set_quota(State(mesh): Shared, body: RawBody) -> Result<Json<Vec<QuotaR
             Quota::TOTAL.bytes >> 20
         )));
     }
-    mesh.store().set_quota(&old.prefix, Quota { keys, bytes }).await.map_err(Refusal::of_write)?;
+    let set = mesh.store().set_quota(&old.prefix, Quota { keys, bytes }).await;
+    let detail = format!("{}: {keys} keys and {bytes} bytes", quoted(&old.prefix));
+    caller.audited("quota-set", detail, set.map_err(Refusal::of_write)).await?;
     Ok(Json(vec![QuotaReport { keys_max: keys, bytes_max: bytes, ..old }]))
 }
 
