@@ -126,6 +126,16 @@ impl Library {
         }
     }
 
+    pub fn discard(&mut self, shelf: &Shelf, serial: Serial, as_read: &Arc<Entries>) {
+        let Some(documents) = self.shelves.get_mut(shelf) else { return };
+        let is_unchanged =
+            |_: &Serial, found: &mut Document| Arc::ptr_eq(&found.entries(), as_read);
+        let discarded = documents.extract_if(serial..=serial, is_unchanged).next();
+        if let Some((serial, document)) = discarded {
+            self.removed(shelf, serial, &document);
+        }
+    }
+
     /// The durable documents that belong to no one node.
     pub fn shared_changes(&self) -> Batch {
         let shared =
@@ -161,8 +171,10 @@ impl Library {
             for (serial, document) in documents.iter().rev().filter(|(serial, _)| wanted(serial)) {
                 let counts = theirs.and_then(|theirs| theirs.get(serial));
                 let known = |author| counts.and_then(|c| c.get(&author)).copied().unwrap_or(0);
+                let before = batch.len();
                 for (place, change) in changes_after(shelf, *serial, document, known) {
-                    if bytes >= BATCH_BYTES {
+                    // A part of a shared document might be discarded before the rest could follow.
+                    if bytes >= BATCH_BYTES && (shelf.owner.is_some() || batch.len() == before) {
                         return batch;
                     }
                     let position = Position { serial: *serial, changes: place.index };

@@ -164,6 +164,14 @@ impl Documents {
         self.0.save(&mut self.0.library.lock())
     }
 
+    /// Removes this node's copy of a document, unless it has changed since it was
+    /// [read](Documents::read). It comes back from any peer that has not done the same.
+    pub fn discard(&self, shelf: &Shelf, serial: Serial, as_read: &Arc<Entries>) {
+        let mut library = self.0.library.lock();
+        library.discard(shelf, serial, as_read);
+        self.0.save(&mut library);
+    }
+
     /// The shelf's documents, oldest first.
     pub fn read(&self, shelf: &Shelf) -> Vec<(Serial, Arc<Entries>)> {
         self.0.library.lock().read(shelf)
