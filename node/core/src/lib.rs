@@ -3,6 +3,7 @@
 pub mod audit;
 mod deployment;
 pub mod diagnostic;
+pub mod draft;
 mod fleet;
 mod handover;
 mod node;

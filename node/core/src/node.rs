@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use crate::audit::Audit;
 use crate::deployment::{self, Applied, DeployError, Rollout};
+use crate::draft::Pen;
 use crate::fleet::{self, Heartbeat, HeartbeatWriter};
 use crate::plant::Artifact;
 use crate::ports::Ports;
@@ -29,6 +30,7 @@ pub struct Node {
     pub(crate) mesh: Mesh,
     pub(crate) running: Arc<Running>,
     audit: Audit,
+    pub(crate) draft_pen: Arc<Pen>,
     pub(crate) applied: watch::Receiver<Applied>,
     pub(crate) primary: Arc<Primary>,
 }
@@ -43,13 +45,21 @@ impl Node {
         let applied = Rollout::start(mesh.clone(), running.clone())?;
         mesh.host()
             .spawn(Lane::Background, deployment::audit_outcomes(mesh.clone(), audit.clone()));
-        let node = Node { mesh, running, audit, applied, primary: Arc::default() };
+        let node = Node {
+            mesh,
+            running,
+            audit,
+            draft_pen: Arc::default(),
+            applied,
+            primary: Arc::default(),
+        };
         node.review_level();
         node.mesh.host().spawn(Lane::Background, node.clone().write_heartbeats());
         node.mesh.host().spawn(Lane::Background, node.clone().follow_duty());
         node.mesh.host().spawn(Lane::Background, node.clone().keep_level());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_to_healthier_standbys());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_dead_outputs());
+        node.mesh.host().spawn(Lane::Background, node.clone().tidy_draft());
         Ok(node)
     }
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    backup, config, consistency, deploy, deployments, diff, duty, enrol, export, invite, keys, kv,
-    recover, rollback, run, secret, status, token, validate,
+    backup, config, consistency, deploy, deployments, diff, draft, duty, enrol, export, invite,
+    keys, kv, recover, rollback, run, secret, status, token, validate,
 };
 use crate::{demo, subscribe};
 
@@ -61,6 +61,8 @@ pub enum Command {
     Rollback(rollback::Args),
     /// Print the running plant as a plant file
     Export(export::Args),
+    /// Edit the plant together on any node, and deploy the result
+    Draft(draft::Args),
     /// Read and write the shared store
     Kv(kv::Args),
     /// Show or switch the store's mode, eventual or strong

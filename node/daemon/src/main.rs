@@ -23,8 +23,8 @@ use clap::Parser;
 
 use crate::cli::{Cli, Command};
 use crate::commands::{
-    backup, config, consistency, deploy, deployments, diff, duty, enrol, export, invite, keys, kv,
-    recover, rollback, run, secret, status, token, validate,
+    backup, config, consistency, deploy, deployments, diff, draft, duty, enrol, export, invite,
+    keys, kv, recover, rollback, run, secret, status, token, validate,
 };
 use crate::data_dir::DataDir;
 
@@ -52,6 +52,7 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Deployments(args) => deployments::run(args, dir, json),
         Command::Rollback(args) => rollback::run(args, dir, json),
         Command::Export(args) => export::run(args, dir, json),
+        Command::Draft(args) => draft::run(args, dir, json),
         Command::Kv(args) => kv::run(args, dir, json),
         Command::Consistency(args) => consistency::run(args, dir, json),
         Command::Secret(args) => secret::run(args, dir, json),

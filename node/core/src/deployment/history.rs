@@ -136,7 +136,7 @@ impl Node {
         Ok((earlier.id(), self.artifact_of(earlier)?))
     }
 
-    fn artifact_of(&self, deployment: &Deployment) -> Result<Artifact, HistoryError> {
+    pub(crate) fn artifact_of(&self, deployment: &Deployment) -> Result<Artifact, HistoryError> {
         let running = self.artifact().filter(|a| a.revision() == deployment.header.revision);
         let artifact = running.map_or_else(|| deployment.artifact(), Ok);
         artifact.map_err(|reason| HistoryError::Unreadable { id: deployment.id(), reason })

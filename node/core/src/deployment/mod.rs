@@ -15,7 +15,7 @@ pub(crate) use outcomes::audit_outcomes;
 use plantmesh_mesh::documents::DocumentError;
 use plantmesh_mesh::store::StoreError;
 use plantmesh_mesh::{Mesh, StorageError};
-pub(crate) use record::Deployment;
+pub(crate) use record::{Deployment, shelf};
 pub(crate) use rollout::{Applied, Rollout};
 
 use crate::plant::Artifact;
@@ -46,10 +46,7 @@ pub(crate) async fn begin(
     author: &str,
     deadline: Duration,
 ) -> Result<DeploymentReport, DeployError> {
-    if mesh.store().mode().is_strong {
-        let revision = artifact.revision().to_owned();
-        mesh.store().with_system_keys().put(CONFIRMED_KEY, revision.into()).await?;
-    }
+    confirm(mesh, CONFIRMED_KEY, artifact.revision()).await?;
     let history = History::read(mesh);
     if let Some(newest) = history.newest()
         && newest.header.revision == artifact.revision()
@@ -65,10 +62,22 @@ pub(crate) async fn begin(
             Deployment::write(mesh, follows, &running, "plantmesh".into(), deadline)?;
         follows = Some(renewed.serial);
     }
-    let author = author.chars().filter(|c| !c.is_control()).take(AUTHOR_CHARS_MAX).collect();
+    let author = author_name(author);
     let (deployment, saved) = Deployment::write(mesh, follows, artifact, author, deadline)?;
     let (id, revision) = (deployment.id(), artifact.revision());
     tracing::info!(%id, revision, author = %deployment.header.author, "a deployment began");
     saved.or_fault().await?;
     Ok(deployment.report(mesh))
+}
+
+/// In strong mode, a document is written only after the quorum has taken a write.
+pub(crate) async fn confirm(mesh: &Mesh, key: &str, value: &str) -> Result<(), StoreError> {
+    if mesh.store().mode().is_strong {
+        mesh.store().with_system_keys().put(key, value.to_owned().into()).await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn author_name(author: &str) -> String {
+    author.chars().filter(|c| !c.is_control()).take(AUTHOR_CHARS_MAX).collect()
 }

@@ -22,7 +22,7 @@ const HEADER: &str = "header";
 const ARTIFACT: &str = "artifact";
 const TIMED_OUT: &str = "timed-out";
 
-pub(super) fn shelf() -> Shelf {
+pub(crate) fn shelf() -> Shelf {
     Shelf { name: "deployments".into(), keep: DEPLOYMENTS_KEPT, durable: true, owner: None }
 }
 

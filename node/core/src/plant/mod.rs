@@ -13,7 +13,7 @@ mod names;
 mod node_id;
 mod read;
 mod rules;
-mod schema;
+pub(crate) mod schema;
 mod tags_file;
 mod url;
 
@@ -37,8 +37,24 @@ pub fn compose(
     text: &str,
     read_file: impl Fn(&str) -> io::Result<Vec<u8>>,
 ) -> Result<Artifact, PlantErrors> {
+    compose_sized(text, text.len(), read_file)
+}
+
+/// For text laid out from a plant that is within its own limits, which a file's does not bound.
+pub(crate) fn compose_generated(
+    text: &str,
+    read_file: impl Fn(&str) -> io::Result<Vec<u8>>,
+) -> Result<Artifact, PlantErrors> {
+    compose_sized(text, 0, read_file)
+}
+
+fn compose_sized(
+    text: &str,
+    file_bytes: usize,
+    read_file: impl Fn(&str) -> io::Result<Vec<u8>>,
+) -> Result<Artifact, PlantErrors> {
     let mut errors = Collector::new(text);
-    let artifact = read::plant(text.len(), &read_file, &mut errors).and_then(|plant| {
+    let artifact = read::plant(file_bytes, &read_file, &mut errors).and_then(|plant| {
         let refuse = |error: ArtifactError| {
             let problem = Problem::new(error.to_string(), "use fewer tags, or shorter names");
             errors.report(Place::default(), problem);

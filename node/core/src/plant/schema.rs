@@ -75,6 +75,18 @@ pub const WRITER: Schema = Schema {
     unavailable: &[("topic", NO_BROKERS)],
 };
 
+/// That of the tables in the list under `key`.
+pub fn of_list(key: &str) -> Option<&'static Schema> {
+    match key {
+        "source" => Some(&SOURCE),
+        "tags" => Some(&TAG),
+        "publisher" => Some(&PUBLISHER),
+        "group" => Some(&GROUP),
+        "writer" => Some(&WRITER),
+        _ => None,
+    }
+}
+
 /// A setting of which this version has one value.
 pub struct Choice {
     pub key: &'static str,

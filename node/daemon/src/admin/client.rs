@@ -1,6 +1,7 @@
 //! The command line's side of the admin API.
 
 mod deployments;
+mod draft;
 mod life;
 mod store;
 mod tokens;

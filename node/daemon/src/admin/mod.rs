@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod deployments;
+pub mod draft;
 pub mod life;
 pub mod server;
 pub mod store;

@@ -3,6 +3,7 @@
 mod access;
 mod consistency;
 mod deployments;
+mod draft;
 mod life;
 mod secrets;
 mod store;
@@ -56,6 +57,7 @@ pub fn router(
         .route(Admin, INVITATIONS, post(invite))
         .merge(deployments::routes())
         .merge(tokens::routes(tokens.clone()))
+        .merge(draft::routes())
         .merge(life::routes(recovery))
         .body_bytes_max(ARTIFACT_BYTES_MAX)
         .guarded(node.clone(), tokens, own_token)

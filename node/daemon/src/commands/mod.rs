@@ -6,6 +6,7 @@ pub mod consistency;
 pub mod deploy;
 pub mod deployments;
 pub mod diff;
+pub mod draft;
 pub mod duty;
 pub mod enrol;
 pub mod export;

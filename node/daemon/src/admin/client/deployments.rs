@@ -29,7 +29,7 @@ impl Client {
         self.begin(ROLLBACK, [("id", id), ("author", author)], deadline, &[])
     }
 
-    fn begin<const N: usize>(
+    pub(super) fn begin<const N: usize>(
         &self,
         path: &str,
         options: [(&str, Option<&str>); N],

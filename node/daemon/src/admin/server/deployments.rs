@@ -149,7 +149,7 @@ async fn export(
     Ok(Json(ExportReply { revision, plant, tags_files, warnings }))
 }
 
-async fn artifact(body: Result<Bytes, BytesRejection>) -> Result<Artifact, Refusal> {
+pub(super) async fn artifact(body: Result<Bytes, BytesRejection>) -> Result<Artifact, Refusal> {
     let body = body.map_err(|rejection| match rejection.status() {
         status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
             status,
