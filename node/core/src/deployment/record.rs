@@ -44,7 +44,6 @@ pub(crate) struct Header {
 pub(crate) struct Expected {
     pub id: u64,
     pub name: String,
-    pub cell: String,
 }
 
 /// What a node says of a deployment. A late word is shown, and leaves the outcome alone.
@@ -95,12 +94,10 @@ impl Deployment {
         deadline: Duration,
     ) -> Result<(Deployment, Saved), DocumentError> {
         let roster = mesh.roster().borrow().clone();
-        let expected =
-            roster.members().filter(|member| member.is_working()).map(|member| Expected {
-                id: member.id().0,
-                name: member.profile.name.clone(),
-                cell: member.profile.cell.clone(),
-            });
+        let expected = roster
+            .members()
+            .filter(|member| member.is_working())
+            .map(|member| Expected { id: member.id().0, name: member.profile.name.clone() });
         // Of two deployments that have not seen each other, the higher random part wins everywhere.
         let count = follows.map_or(0, |newest| newest.0).saturating_add(1);
         let serial = Serial(count, mesh.host().random() >> 32);
@@ -209,7 +206,7 @@ impl Deployment {
         let (mut nodes, mut reasons) = (BTreeMap::new(), BTreeMap::new());
         let mut warnings = Vec::from_iter(warnings::too_few_nodes(mesh));
         warnings.extend_from_slice(&self.header.warnings);
-        for Expected { id, name, .. } in &self.header.expected {
+        for Expected { id, name } in &self.header.expected {
             let node = NodeId(*id);
             let (progress, reason) = match self.refusal(node) {
                 Some(why) => (Progress::Failed, Some(String::from_utf8_lossy(why).into_owned())),
