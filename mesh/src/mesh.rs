@@ -19,8 +19,8 @@ use crate::secrets::Secrets;
 use crate::storage::PEERS_KEY;
 use crate::store::{Eventual, Store};
 use crate::{
-    Address, Enrolment, Member, Peers, QuorumError, QuorumView, Roster, SealingKey, Storage,
-    StorageError, Timing,
+    Address, Enrolment, Member, NodeId, Peers, QuorumError, QuorumView, Roster, SealingKey,
+    Storage, StorageError, Timing,
 };
 
 const LINEAGE_KEY: &str = "lineage";
@@ -73,6 +73,7 @@ pub(crate) struct Parts {
     pub storage: Storage,
     pub links: Arc<Links>,
     pub gossip: Gossip,
+    beacon: watch::Sender<u64>,
     pub documents: Documents,
     pub quorum: Quorum,
     pub leases: Leases,
@@ -165,6 +166,17 @@ impl Mesh {
         self.parts.gossip.peers.clone()
     }
 
+    /// How long ago gossip last came straight from the node, if any has since this one started.
+    pub fn last_heard(&self, node: NodeId) -> Option<Duration> {
+        let heard = self.parts.gossip.heard.lock().get(&node).copied()?;
+        Some(self.host().clock.now() - heard)
+    }
+
+    /// Has gossip carry one number of the application's to every node's [`Peers::beacon`].
+    pub fn set_beacon(&self, value: u64) {
+        self.parts.beacon.send_replace(value);
+    }
+
     pub fn documents(&self) -> &Documents {
         &self.parts.documents
     }
@@ -247,7 +259,12 @@ impl Parts {
         let (me, timing) = (enrolment.me, enrolment.roster.timing());
         let roster = watch::Sender::new(Arc::new(enrolment.roster.clone()));
         let (digest, peers) = (watch::Sender::new(0), watch::Sender::default());
-        let digests = Digests { roster: saved_roster.subscribe(), documents: digest.subscribe() };
+        let beacon = watch::Sender::new(0);
+        let digests = Digests {
+            roster: saved_roster.subscribe(),
+            documents: digest.subscribe(),
+            beacon: beacon.subscribe(),
+        };
         let links =
             Arc::new(Links::new(me, host.clone(), roster.subscribe(), network, storage.clone()));
         let quorum = Quorum::start(links.clone(), storage.clone(), timing, boot, roster).await?;
@@ -260,6 +277,7 @@ impl Parts {
             gossip: Gossip::start(links.clone(), timing, boot, digests, peers),
             leases: Leases::start(links.clone(), quorum.clone(), timing),
             eventual: Eventual::start(links.clone(), quorum.clone(), documents.clone(), boot),
+            beacon,
             storage,
             links,
             documents,

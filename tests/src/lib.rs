@@ -30,6 +30,6 @@ pub use plc::{Plc, Subscriptions};
 pub use port::Port;
 pub use process::{Output, Process};
 pub use rustix::process::Signal;
-pub use scratch::{Scratch, repository};
+pub use scratch::{Scratch, binary, repository};
 pub use subscriber::{DataSet, Field, Message, Subscriber};
 pub use wait::{wait_for, wait_until};

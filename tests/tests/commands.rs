@@ -23,7 +23,6 @@ fn what_is_not_built_is_refused_and_changes_nothing() {
     for line in [
         "trust list",
         "config set admin-certificate a.pem",
-        "status --watch",
         "init --opcua-insecure",
         "init --admin 0.0.0.0:7480",
     ] {

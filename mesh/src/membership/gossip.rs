@@ -1,4 +1,4 @@
-//! chitchat over the mesh's own network: who is alive, and two small digests from each.
+//! chitchat over the mesh's own network: who is alive, and three small digests from each.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -16,7 +16,7 @@ use chitchat::{
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
-use crate::host::{Delivery, Lane};
+use crate::host::{Delivery, Lane, Mono};
 use crate::links::Links;
 use crate::wire::Message;
 use crate::{NodeId, Timing};
@@ -31,6 +31,7 @@ const FIRST_CONTACTS_MAX: usize = 4;
 const RESTART_BITS: u32 = 20;
 const ROSTER_KEY: &str = "roster";
 const DOCUMENTS_KEY: &str = "documents";
+const BEACON_KEY: &str = "beacon";
 
 type Arrivals = Arc<tokio::sync::Mutex<mpsc::Receiver<(NodeId, Bytes)>>>;
 
@@ -47,12 +48,18 @@ pub(crate) struct Peer {
     /// The version of the roster on its disk.
     pub roster: u64,
     pub documents: u64,
+    pub beacon: u64,
 }
 
 impl Peers {
     /// The node's boot counter, if it is alive.
     pub fn boot(&self, node: NodeId) -> Option<u64> {
         self.alive.get(&node).map(|peer| peer.boot)
+    }
+
+    /// What the node last gave to [`set_beacon`](crate::Mesh::set_beacon), if it is alive.
+    pub fn beacon(&self, node: NodeId) -> Option<u64> {
+        self.alive.get(&node).map(|peer| peer.beacon)
     }
 
     /// Whether this node has listened for long enough to judge the others.
@@ -67,6 +74,9 @@ impl Peers {
 }
 
 pub(crate) struct Gossip {
+    links: Arc<Links>,
+    /// When each member's gossip last arrived.
+    pub heard: Mutex<BTreeMap<NodeId, Mono>>,
     inbox: mpsc::Sender<(NodeId, Bytes)>,
     pub peers: watch::Receiver<Arc<Peers>>,
     /// How many runs of nodes chitchat remembers, dead ones included.
@@ -77,6 +87,7 @@ pub(crate) struct Gossip {
 pub(crate) struct Digests {
     pub roster: watch::Receiver<u64>,
     pub documents: watch::Receiver<u64>,
+    pub beacon: watch::Receiver<u64>,
 }
 
 impl Gossip {
@@ -92,7 +103,7 @@ impl Gossip {
             (Arc::new(tokio::sync::Mutex::new(arrivals)), Arc::<AtomicUsize>::default());
         let runs = runs_known.clone();
         let peers = publisher.subscribe();
-        let host = links.host.clone();
+        let (host, own_links) = (links.host.clone(), links.clone());
         host.clone().spawn(Lane::Background, async move {
             // A message that panics chitchat costs only its memory of the peers. To them this
             // node then looks like a new run, since its heartbeat count starts again.
@@ -110,11 +121,16 @@ impl Gossip {
             }
             host.fail("gossip keeps stopping".into());
         });
-        Gossip { inbox, peers, runs_known }
+        Gossip { links: own_links, heard: Mutex::default(), inbox, peers, runs_known }
     }
 
     pub fn receive(&self, from: NodeId, message: Bytes) {
         let _ = self.inbox.try_send((from, message));
+        let mut heard = self.heard.lock();
+        if heard.insert(from, self.links.host.clock.now()).is_none() {
+            let roster = self.links.roster.borrow();
+            heard.retain(|node, _| roster.get(*node).is_some());
+        }
     }
 }
 
@@ -134,6 +150,7 @@ async fn run(
     let mut stopped = std::pin::pin!(chitchat.termination_watcher());
     digests.roster.mark_changed();
     digests.documents.mark_changed();
+    digests.beacon.mark_changed();
     loop {
         let (key, digest) = tokio::select! {
             biased;
@@ -141,6 +158,7 @@ async fn run(
             changed = digests.documents.changed() => {
                 (DOCUMENTS_KEY, changed.map(|()| &digests.documents)?)
             }
+            changed = digests.beacon.changed() => (BEACON_KEY, changed.map(|()| &digests.beacon)?),
             changed = live.changed() => {
                 changed?;
                 publish(links, publisher, &live.borrow(), settled);
@@ -224,7 +242,8 @@ fn publish(
         let number = |key| state.get(key).and_then(|text| text.parse().ok()).unwrap_or(0);
         let (roster, documents) = (number(ROSTER_KEY), number(DOCUMENTS_KEY));
         let node = node_at(id.gossip_advertise_addr)?;
-        Some((node, Peer { boot: id.generation_id >> RESTART_BITS, roster, documents }))
+        let boot = id.generation_id >> RESTART_BITS;
+        Some((node, Peer { boot, roster, documents, beacon: number(BEACON_KEY) }))
     });
     let now = Arc::new(Peers { alive: alive.collect(), settled });
     let before = publisher.send_replace(now.clone());

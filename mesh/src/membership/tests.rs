@@ -31,7 +31,7 @@ fn ids(numbers: &[u8]) -> BTreeSet<NodeId> {
 
 fn alive(numbers: &[u8], roster: &Roster) -> Peers {
     let (mut peers, peer) =
-        (Peers::default(), Peer { boot: 1, roster: roster.version(), documents: 0 });
+        (Peers::default(), Peer { boot: 1, roster: roster.version(), documents: 0, beacon: 0 });
     peers.alive.extend(numbers.iter().map(|number| (id(*number), peer)));
     peers
 }

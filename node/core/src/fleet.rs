@@ -1,11 +1,13 @@
 //! Each node's heartbeat document: its health, revision and roles. It is written when these
-//! change, and never stored; whether the node is alive is for gossip to say.
+//! change, and never stored; gossip says whether the node is alive, and which heartbeat is its
+//! newest.
 
 use std::collections::BTreeMap;
 
 use plantmesh_mesh::documents::{Entries, Serial, Shelf};
 use plantmesh_mesh::{Mesh, NodeId};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use crate::publishing::{Activity, Role};
 use crate::report::{NodeState, SourceState, SourceStatus};
@@ -50,23 +52,56 @@ fn shelf(node: NodeId) -> Shelf {
     Shelf { name: format!("fleet/{node}"), keep: 1, durable: false, owner: Some(node) }
 }
 
-/// The node's state, and the last heartbeat that it is known to have written.
-pub(crate) fn look_up(mesh: &Mesh, node: NodeId) -> (NodeState, Option<Heartbeat>) {
+/// What is known of a node.
+pub(crate) struct Sighting {
+    pub state: NodeState,
+    /// The last heartbeat that it is known to have written.
+    pub last: Option<Heartbeat>,
+    /// Whether the run that wrote it is still heard.
+    pub is_running: bool,
+}
+
+impl Sighting {
+    pub fn current(&self) -> Option<&Heartbeat> {
+        self.last.as_ref().filter(|_| self.is_running)
+    }
+}
+
+/// Which of a node's heartbeats: the run that wrote it, and its number in that run.
+type Edition = (u64, u64);
+
+pub(crate) fn look_up(mesh: &Mesh, node: NodeId) -> Sighting {
+    // Gossip is read first, or a heartbeat that is just arriving would seem to be missing.
+    let peers = mesh.peers().borrow().clone();
+    let announced = peers.boot(node).zip(peers.beacon(node));
     let latest = mesh.documents().read(&shelf(node)).pop().and_then(|(serial, entries)| {
-        Some((serial.0, serde_json::from_slice(entries.get(ENTRY)?).ok()?))
+        let (number, heartbeat) = serde_json::from_slice(entries.get(ENTRY)?).ok()?;
+        Some(((serial.0, number), heartbeat))
     });
-    let state = match (mesh.peers().borrow().boot(node), &latest) {
-        (Some(boot), Some((written_in, _))) if *written_in >= boot => NodeState::Alive,
-        (Some(_), _) => NodeState::Stale,
-        (None, _) => NodeState::Dead,
-    };
-    (state, latest.map(|(_, heartbeat)| heartbeat))
+    let (held, last) = latest.unzip();
+    let is_running = announced.zip(held).is_some_and(|(announced, held)| held.0 >= announced.0);
+    Sighting { state: judge(announced, held, peers.is_settled()), last, is_running }
+}
+
+fn judge(announced: Option<Edition>, held: Option<Edition>, is_settled: bool) -> NodeState {
+    match announced {
+        Some(_) if held >= announced => NodeState::Alive,
+        None if is_settled => NodeState::Dead,
+        _ => NodeState::Stale,
+    }
+}
+
+/// Each fires when a member's heartbeat changes.
+pub(crate) fn watch(mesh: &Mesh) -> Vec<watch::Receiver<()>> {
+    let roster = mesh.roster().borrow().clone();
+    roster.members().map(|member| mesh.documents().watch(&shelf(member.id()))).collect()
 }
 
 /// Writes this node's own document.
 #[derive(Default)]
 pub(crate) struct HeartbeatWriter {
     last: Option<Heartbeat>,
+    number: u64,
     generation: u64,
     changes: usize,
     bytes: usize,
@@ -78,15 +113,35 @@ impl HeartbeatWriter {
             return;
         }
         if self.changes >= GENERATION_CHANGES_MAX || self.bytes >= GENERATION_BYTES_MAX {
-            *self = HeartbeatWriter { generation: self.generation + 1, ..Default::default() };
+            (self.generation, self.changes, self.bytes) = (self.generation + 1, 0, 0);
         }
-        let text = serde_json::to_vec(&heartbeat).expect("its maps have text keys");
+        self.number += 1;
+        let text = serde_json::to_vec(&(self.number, &heartbeat)).expect("its maps have text keys");
         (self.changes, self.bytes) = (self.changes + 1, self.bytes + text.len());
         let (serial, entries) =
             (Serial(mesh.boot(), self.generation), Entries::from([(ENTRY.into(), text.into())]));
         if let Err(error) = mesh.documents().put(&shelf(mesh.me().id()), serial, entries) {
             tracing::warn!(%error, "cannot write this node's heartbeat");
         }
+        mesh.set_beacon(self.number);
         self.last = Some(heartbeat);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_is_heard_is_stale_until_its_newest_heartbeat_arrives() {
+        let state = |held| judge(Some((2, 7)), held, true);
+        assert_eq!([None, Some((1, 9)), Some((2, 6))].map(state), [NodeState::Stale; 3]);
+        assert_eq!([Some((2, 7)), Some((2, 8)), Some((3, 1))].map(state), [NodeState::Alive; 3]);
+    }
+
+    #[test]
+    fn a_silent_node_is_dead_only_once_gossip_has_had_time_to_hear_it() {
+        assert_eq!(judge(None, Some((2, 7)), false), NodeState::Stale);
+        assert_eq!(judge(None, Some((2, 7)), true), NodeState::Dead);
     }
 }

@@ -4,6 +4,7 @@ pub mod audit;
 mod deployment;
 pub mod diagnostic;
 pub mod draft;
+pub mod events;
 mod fleet;
 mod handover;
 mod node;

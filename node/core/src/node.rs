@@ -11,14 +11,15 @@ use tokio::sync::watch;
 use crate::audit::Audit;
 use crate::deployment::{self, Applied, DeployError, Rollout};
 use crate::draft::Pen;
-use crate::fleet::{self, Heartbeat, HeartbeatWriter};
+use crate::events::Audience;
+use crate::fleet::{self, Heartbeat, HeartbeatWriter, Sighting};
 use crate::plant::Artifact;
 use crate::ports::Ports;
 use crate::primary::Primary;
 use crate::publishing::{Leave, Role};
-use crate::report::{DeploymentReport, NodeState, Status};
+use crate::report::{DeploymentReport, Status};
 use crate::running::Running;
-use crate::status::status;
+use crate::status;
 
 /// Changes that come faster than this share one heartbeat.
 const HEARTBEAT_PAUSE: Duration = Duration::from_millis(50);
@@ -33,6 +34,7 @@ pub struct Node {
     pub(crate) draft_pen: Arc<Pen>,
     pub(crate) applied: watch::Receiver<Applied>,
     pub(crate) primary: Arc<Primary>,
+    pub(crate) audience: Arc<Audience>,
 }
 
 impl Node {
@@ -52,6 +54,7 @@ impl Node {
             draft_pen: Arc::default(),
             applied,
             primary: Arc::default(),
+            audience: Arc::default(),
         };
         node.review_level();
         node.mesh.host().spawn(Lane::Background, node.clone().write_heartbeats());
@@ -60,6 +63,7 @@ impl Node {
         node.mesh.host().spawn(Lane::Background, node.clone().yield_to_healthier_standbys());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_dead_outputs());
         node.mesh.host().spawn(Lane::Background, node.clone().tidy_draft());
+        node.mesh.host().spawn(Lane::Background, node.clone().inform_listeners());
         Ok(node)
     }
 
@@ -73,9 +77,18 @@ impl Node {
 
     /// Asks the quorum, and so takes a moment when there is none.
     pub async fn status(&self) -> Status {
+        let mut status = self.status_with(self.ask_quorum().await);
+        status::add_last_heard(&self.mesh, &mut status);
+        status
+    }
+
+    pub(crate) async fn ask_quorum(&self) -> bool {
         let patience = Duration::from_millis(500).max(self.mesh.timing().ttl());
-        let has_quorum = self.mesh.catch_up(patience).await.is_ok();
-        status(&self.mesh, self.heartbeat(), self.artifact().as_ref(), has_quorum)
+        self.mesh.catch_up(patience).await.is_ok()
+    }
+
+    pub(crate) fn status_with(&self, has_quorum: bool) -> Status {
+        status::status(&self.mesh, self.heartbeat(), self.artifact().as_ref(), has_quorum)
     }
 
     /// The revision that this node runs.
@@ -103,9 +116,9 @@ impl Node {
         let (me, roster) = (self.mesh.me(), self.mesh.roster().borrow().clone());
         let is_peer =
             |m: &&Member| m.id() != me.id() && m.is_working() && m.profile.cell == me.profile.cell;
-        let alive = |member: &Member| match fleet::look_up(&self.mesh, member.id()) {
-            (NodeState::Alive, Some(heartbeat)) => Some((member.id(), heartbeat)),
-            _ => None,
+        let alive = |member: &Member| {
+            let Sighting { last, is_running, .. } = fleet::look_up(&self.mesh, member.id());
+            Some((member.id(), last.filter(|_| is_running)?))
         };
         roster.members().filter(is_peer).filter_map(alive).collect()
     }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::publishing::Activity;
+
 /// The mesh as one node sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
@@ -37,6 +39,8 @@ pub struct NodeStatus {
     pub address: String,
     pub witness: bool,
     pub state: NodeState,
+    /// How long ago word last came straight from it, if any has since the answering node started.
+    pub last_heard_ms: Option<u64>,
     pub service_level: u8,
     /// It is its cell's elected primary, and so at level 250.
     pub primary: bool,
@@ -44,13 +48,16 @@ pub struct NodeStatus {
     /// The version of plantmesh that it runs.
     pub version: Option<String>,
     pub sources: Vec<SourceStatus>,
+    /// By lease key.
+    pub roles: BTreeMap<String, Activity>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NodeState {
     Alive,
-    /// Gossip hears it, but its heartbeat document is from before its last start.
+    /// Gossip hears it, but its newest heartbeat has not arrived; or the answering node has only
+    /// just started, and has yet to hear it.
     Stale,
     Dead,
     /// Drained, or being removed, whether or not it is running.

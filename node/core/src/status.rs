@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use plantmesh_mesh::lease::LeaseTable;
 use plantmesh_mesh::{Duty, Mesh, NodeId};
 
-use crate::fleet::{self, Heartbeat};
+use crate::fleet::{self, Heartbeat, Sighting};
 use crate::plant::{Artifact, Publisher};
-use crate::publishing::{Activity, lease_key};
+use crate::publishing::{Activity, Role, lease_key};
 use crate::report::{LeaseStatus, NodeState, NodeStatus, QuorumStatus, Status, StreamStatus};
 use crate::service_level::{HEALTHY, PRIMARY};
 use crate::{primary, warnings};
 
-type Fleet = BTreeMap<NodeId, (NodeState, Option<Heartbeat>)>;
+type Fleet = BTreeMap<NodeId, Sighting>;
 
 pub(crate) fn status(
     mesh: &Mesh,
@@ -25,11 +25,16 @@ pub(crate) fn status(
     let mut fleet: Fleet =
         roster.members().map(|m| (m.id(), fleet::look_up(mesh, m.id()))).collect();
     let revision = own.revision.clone();
-    fleet.insert(mesh.me().id(), (NodeState::Alive, Some(own)));
+    fleet.insert(
+        mesh.me().id(),
+        Sighting { state: NodeState::Alive, last: Some(own), is_running: true },
+    );
 
     let nodes = roster.members().map(|member| {
-        let (state, heartbeat) = &fleet[&member.id()];
-        let current = heartbeat.as_ref().filter(|_| *state == NodeState::Alive);
+        let sighting = &fleet[&member.id()];
+        let (Sighting { state, last: heartbeat, .. }, current) = (sighting, sighting.current());
+        let roles = current.iter().flat_map(|heartbeat| &heartbeat.roles);
+        let roles = roles.map(|(key, role)| (key.clone(), activity(&table, key, role)));
         let lease = table.lease(&primary::lease_key(&member.profile.cell));
         // A primary that was replaced may not have lived to say so.
         let is_holder = lease.is_some_and(|lease| lease.holder == member.id());
@@ -41,11 +46,13 @@ pub(crate) fn status(
             address: member.profile.address.to_string(),
             witness: member.profile.is_witness,
             state: if member.duty == Duty::Serving { *state } else { NodeState::Maintenance },
+            last_heard_ms: None,
             service_level,
             primary: service_level == PRIMARY,
             revision: heartbeat.as_ref().and_then(|heartbeat| heartbeat.revision.clone()),
             version: heartbeat.as_ref().map(|heartbeat| heartbeat.version.clone()),
             sources: current.map(|heartbeat| heartbeat.sources.clone()).unwrap_or_default(),
+            roles: roles.collect(),
         }
     });
     let mut nodes: Vec<NodeStatus> = nodes.collect();
@@ -69,15 +76,14 @@ pub(crate) fn status(
             "This node cannot write to its disk ({fault}). Free some space, or repair the disk."
         )
     });
-    let refusals = fleet.iter().filter_map(|(id, (_, heartbeat))| {
-        let (name, why) = (roster.name(*id), heartbeat.as_ref()?.refusal.as_ref()?);
+    let refusals = fleet.iter().filter_map(|(id, sighting)| {
+        let (name, why) = (roster.name(*id), sighting.last.as_ref()?.refusal.as_ref()?);
         Some(format!("Node {name} cannot apply the newest revision, and keeps trying: {why}."))
     });
     let no_quorum = (!has_quorum).then(|| warnings::no_quorum(mesh));
     let warnings =
         [no_quorum, disk, warnings::too_few_nodes(mesh)].into_iter().flatten().chain(refusals);
-    let alive = fleet.values().filter(|(state, _)| *state == NodeState::Alive);
-    let heartbeats = alive.filter_map(|(_, heartbeat)| heartbeat.as_ref());
+    let heartbeats = fleet.values().filter_map(Sighting::current);
     let quarantines = heartbeats.flat_map(|heartbeat| heartbeat.quarantines.clone());
     let turned_away = BTreeSet::from_iter(quarantines.chain(mesh.refusals()));
     Status {
@@ -91,6 +97,22 @@ pub(crate) fn status(
         dropped_messages: mesh.malformed_messages(),
         warnings: warnings.chain(warnings::unfinished_business(mesh)).chain(turned_away).collect(),
     }
+}
+
+/// Apart from the rest, which would otherwise differ at every look.
+pub(crate) fn add_last_heard(mesh: &Mesh, status: &mut Status) {
+    let roster = mesh.roster().borrow().clone();
+    for node in &mut status.nodes {
+        let heard = roster.named(&node.name).and_then(|member| mesh.last_heard(member.id()));
+        let own = (node.name == status.node).then_some(0);
+        node.last_heard_ms = own.or(heard.map(|ago| ago.as_millis() as u64));
+    }
+}
+
+/// A node that has lost the lease is not active, whatever it last said.
+fn activity(table: &LeaseTable, key: &str, role: &Role) -> Activity {
+    let is_holder = table.lease(key).is_some_and(|lease| Some(lease.token) == role.token);
+    if role.activity == Activity::Active && !is_holder { Activity::Standby } else { role.activity }
 }
 
 struct View<'a> {
@@ -112,7 +134,7 @@ impl View<'_> {
 
     fn explain(&self, key: &str, cell: &str) -> (Option<String>, String) {
         let roster = self.mesh.roster().borrow().clone();
-        let role_of = |node| self.fleet.get(&node)?.1.as_ref()?.roles.get(key);
+        let role_of = |node| self.fleet.get(&node)?.last.as_ref()?.roles.get(key);
         let lease = self.table.lease(key);
         // A holder goes on publishing while the quorum only lacks a leader.
         let is_own = lease.is_some_and(|lease| lease.holder == self.mesh.me().id());

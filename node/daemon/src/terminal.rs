@@ -18,6 +18,15 @@ pub fn print(line: impl Display) -> Result<()> {
     }
 }
 
+/// Prints a line of a stream, and returns whether anyone still reads.
+pub fn print_line(mut line: Vec<u8>) -> Result<bool> {
+    line.push(b'\n');
+    match io::stdout().write_all(&line) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to standard output"),
+    }
+}
+
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(serde_json::to_string_pretty(value)?)
 }

@@ -2,5 +2,6 @@
 
 mod cells;
 mod composer;
+mod fleet;
 mod outcomes;
 mod plant_parts;

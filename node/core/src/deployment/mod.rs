@@ -38,6 +38,11 @@ pub enum DeployError {
     Unconfirmed(#[from] StoreError),
 }
 
+/// Fires when a deployment begins, is answered or ends.
+pub(crate) fn watch(mesh: &Mesh) -> tokio::sync::watch::Receiver<()> {
+    mesh.documents().watch(&record::shelf())
+}
+
 /// Records a deployment, unless the newest one is sealed with this revision and no node that has
 /// joined since has refused it.
 pub(crate) async fn begin(

@@ -2,6 +2,7 @@
 
 mod deployments;
 mod draft;
+mod events;
 mod life;
 mod store;
 mod tokens;
@@ -18,6 +19,7 @@ use serde::de::DeserializeOwned;
 use ureq::http::{Request, Response, StatusCode, Uri, header};
 use ureq::middleware::MiddlewareNext;
 
+pub use self::events::Events;
 use super::{ErrorReply, FateUnknown, INVITATIONS, InvitationReply, STATUS, USER_HEADER};
 use crate::cli::not_available;
 use crate::commands::enrol::host_name;

@@ -8,13 +8,18 @@ pub mod server;
 pub mod store;
 pub mod tokens;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 const STATUS: &str = "/api/status";
+const EVENTS: &str = "/api/events";
 const INVITATIONS: &str = "/api/invitations";
 
 /// Names the person behind a request that has the node's own token.
 const USER_HEADER: &str = "plantmesh-user";
+
+const EVENTS_KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 pub const VALID_FOR_DEFAULT: &str = "1h";
 pub const DEADLINE_DEFAULT: &str = "2m";

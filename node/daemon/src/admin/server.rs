@@ -4,6 +4,7 @@ mod access;
 mod consistency;
 mod deployments;
 mod draft;
+mod events;
 mod life;
 mod secrets;
 mod store;
@@ -58,6 +59,7 @@ pub fn router(
         .merge(deployments::routes())
         .merge(tokens::routes(tokens.clone()))
         .merge(draft::routes())
+        .merge(events::routes())
         .merge(life::routes(recovery))
         .body_bytes_max(ARTIFACT_BYTES_MAX)
         .guarded(node.clone(), tokens, own_token)

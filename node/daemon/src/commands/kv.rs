@@ -1,10 +1,10 @@
 //! `plantmesh kv`: the shared store, for the plant's own programs.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use console::style;
 use indicatif::HumanBytes;
 use plantmesh_core::diagnostic::{printable, quoted};
@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::admin::FateUnknown;
 use crate::admin::client::{Client, Target};
 use crate::admin::store::{Entry, Expect, QuotaReport, QuotaRequest, SwapRequest, Value};
-use crate::terminal;
+use crate::terminal::{self, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -178,15 +178,6 @@ fn show_quotas(quotas: &[QuotaReport], json: bool) -> Result<()> {
         ]
     });
     terminal::print(terminal::table(["PREFIX", "KEYS", "BYTES"], rows))
-}
-
-/// Returns whether anyone still reads.
-fn print_line(mut line: Vec<u8>) -> Result<bool> {
-    line.push(b'\n');
-    match io::stdout().write_all(&line) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        written => written.map(|()| true).context("cannot write to standard output"),
-    }
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {

@@ -1,6 +1,10 @@
 //! `plantmesh status`.
 
+mod changes;
+mod watch;
+
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use console::style;
@@ -8,7 +12,6 @@ use plantmesh_core::diagnostic::printable;
 use plantmesh_core::report::{NodeState, NodeStatus, SourceState, SourceStatus, Status};
 
 use crate::admin::client::Target;
-use crate::cli::not_available;
 use crate::terminal::{self, short_revision, table};
 
 /// Stands in a cell whose value is unknown.
@@ -16,7 +19,8 @@ const NOTHING: &str = "-";
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long, hide = true)]
+    /// Keep showing it: redrawn on a terminal, otherwise a line for each change
+    #[arg(long)]
     watch: bool,
 
     #[command(flatten)]
@@ -24,10 +28,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
+    let client = args.target.client(dir)?;
     if args.watch {
-        return Err(not_available("status --watch", "use `watch plantmesh status`"));
+        return watch::run(&client, json);
     }
-    let status = args.target.client(dir)?.status()?;
+    let status = client.status()?;
     if json { terminal::print_json(&status) } else { terminal::print(render(&status)) }
 }
 
@@ -75,15 +80,31 @@ fn nodes(status: &Status) -> String {
         [
             printable(&node.name),
             state.to_string(),
+            last_heard(node.last_heard_ms),
             if node.witness { "(witness)".to_owned() } else { printable(&node.cell) },
             printable(&node.address),
-            format!("{}{}", node.service_level, if node.primary { " (primary)" } else { "" }),
+            level(node.service_level, node.primary),
             short_revision(node.revision.as_deref().unwrap_or(NOTHING)),
             printable(node.version.as_deref().unwrap_or(NOTHING)),
         ]
     };
-    let headings = ["NODE", "STATE", "CELL", "ADDRESS", "SERVICE LEVEL", "REVISION", "VERSION"];
+    let headings =
+        ["NODE", "STATE", "HEARD", "CELL", "ADDRESS", "SERVICE LEVEL", "REVISION", "VERSION"];
     table(headings, status.nodes.iter().map(row))
+}
+
+fn last_heard(ms: Option<u64>) -> String {
+    match ms.map(|ms| ms / 1000) {
+        None => NOTHING.to_owned(),
+        Some(0) => "now".to_owned(),
+        Some(seconds) => {
+            format!("{} ago", humantime::format_duration(Duration::from_secs(seconds)))
+        }
+    }
+}
+
+fn level(service_level: u8, is_primary: bool) -> String {
+    format!("{service_level}{}", if is_primary { " (primary)" } else { "" })
 }
 
 fn sources(status: &Status) -> Option<String> {
@@ -143,7 +164,8 @@ mod tests {
         let node = |name: &str, state: &str, source_state: &str| {
             json!({
                 "name": name, "cell": "default", "address": "192.0.2.1:7400", "state": state,
-                "witness": name == "b", "primary": false,
+                "witness": name == "b", "primary": false, "roles": {},
+                "last_heard_ms": if state == "dead" { 72_400 } else { 0 },
                 "service_level": 100, "revision": "ab".repeat(32), "version": "0.1.0",
                 "sources": [{
                     "name": "press", "state": source_state, "detail": "BadTimeout\u{1b}[2J",
@@ -165,9 +187,9 @@ Quorum    not available; voters: a, b, c
 Revision  abababababab
 Dropped   3 malformed messages from peers
 
-NODE  STATE  CELL       ADDRESS         SERVICE LEVEL  REVISION      VERSION
-a     alive  default    192.0.2.1:7400  100            abababababab  0.1.0
-b     dead   (witness)  192.0.2.1:7400  100            abababababab  0.1.0
+NODE  STATE  HEARD       CELL       ADDRESS         SERVICE LEVEL  REVISION      VERSION
+a     alive  now         default    192.0.2.1:7400  100            abababababab  0.1.0
+b     dead   1m 12s ago  (witness)  192.0.2.1:7400  100            abababababab  0.1.0
 
 SOURCE  NODE  STATE  TAGS ACCEPTED  SAMPLING
 press   a     down   0 of 2         10ms      BadTimeout\u{fffd}[2J

@@ -50,12 +50,17 @@ impl Client {
         const ENDED: &str = "the watch has ended, because the node stopped or the token was \
                              revoked; start it again, here or on another node, and it begins \
                              with the keys as they are";
-        let request = self.request(Method::GET, &prefix_path(WATCH, prefix), ())?;
-        let request = self.agent.configure_request(request).timeout_global(None).build();
-        let body = self.accepted(self.agent.run(request))?.into_body();
-        let lines = BufReader::new(body.into_reader()).lines().map_while(Result::ok);
+        let lines = self.endless(&prefix_path(WATCH, prefix))?;
         let entries = lines.map(|line| serde_json::from_str(&line).context(ENDED));
         Ok(entries.chain([Err(anyhow!(ENDED))]))
+    }
+
+    /// The lines of a reply that lasts for as long as the node runs.
+    pub(super) fn endless(&self, path: &str) -> Result<impl Iterator<Item = String> + use<>> {
+        let request = self.request(Method::GET, path, ())?;
+        let request = self.agent.configure_request(request).timeout_global(None).build();
+        let body = self.accepted(self.agent.run(request))?.into_body();
+        Ok(BufReader::new(body.into_reader()).lines().map_while(Result::ok))
     }
 
     pub fn quotas(&self, prefix: Option<&str>) -> Result<Vec<QuotaReport>> {
