@@ -3,6 +3,7 @@
 
 mod deadline;
 mod history;
+mod order;
 mod outcomes;
 mod record;
 mod rollout;
@@ -18,11 +19,11 @@ use plantmesh_mesh::{Mesh, StorageError};
 pub(crate) use record::{Deployment, shelf};
 pub(crate) use rollout::{Applied, Rollout};
 
+use self::order::{Confirmed, serial_after};
 use crate::plant::Artifact;
 use crate::report::{DeploymentReport, Outcome};
-use crate::warnings;
+use crate::{audit, warnings};
 
-const CONFIRMED_KEY: &str = "system/deployed-revision";
 const AUTHOR_CHARS_MAX: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,36 +52,37 @@ pub(crate) async fn begin(
     author: &str,
     deadline: Duration,
 ) -> Result<DeploymentReport, DeployError> {
-    confirm(mesh, CONFIRMED_KEY, artifact.revision()).await?;
-    let history = History::read(mesh);
-    if let Some(newest) = history.newest()
-        && newest.header.revision == artifact.revision()
-        && newest.outcome() == Outcome::Sealed
-        && mesh.roster().borrow().members().all(|member| newest.refusal(member.id()).is_none())
-    {
-        let (outcome, warnings) = (Outcome::NoChanges, warnings::before_deploying(mesh, artifact));
-        return Ok(DeploymentReport { outcome, warnings, ..newest.report(mesh) });
+    loop {
+        let confirmed = Confirmed::read(mesh).await?;
+        let history = History::read(mesh);
+        let follows = history.newest().map(|newest| newest.serial).max(confirmed.serial());
+        if let Some(newest) = history.newest()
+            && Some(newest.serial) == follows
+            && newest.header.revision == artifact.revision()
+            && newest.outcome() == Outcome::Sealed
+            && mesh.roster().borrow().members().all(|member| newest.refusal(member.id()).is_none())
+        {
+            let (outcome, warnings) =
+                (Outcome::NoChanges, warnings::before_deploying(mesh, artifact));
+            return Ok(DeploymentReport { outcome, warnings, ..newest.report(mesh) });
+        }
+        let renewal = history.endangered_target().and_then(|target| target.artifact().ok());
+        let renewal = renewal.map(|running| (serial_after(mesh, follows), running));
+        let previous = renewal.as_ref().map(|(serial, _)| *serial).or(follows);
+        let serial = serial_after(mesh, previous);
+        if !confirmed.advance_to(mesh, serial).await? {
+            continue;
+        }
+        if let Some((serial, running)) = renewal {
+            Deployment::write(mesh, serial, follows, &running, audit::SYSTEM.into(), deadline)?;
+        }
+        let (deployment, saved) =
+            Deployment::write(mesh, serial, previous, artifact, author_name(author), deadline)?;
+        let (id, revision) = (deployment.id(), artifact.revision());
+        tracing::info!(%id, revision, author = %deployment.header.author, "a deployment began");
+        saved.or_fault().await?;
+        return Ok(deployment.report(mesh));
     }
-    let mut follows = history.newest().map(|newest| newest.serial);
-    if let Some(Ok(running)) = history.endangered_target().map(Deployment::artifact) {
-        let (renewed, _) =
-            Deployment::write(mesh, follows, &running, "plantmesh".into(), deadline)?;
-        follows = Some(renewed.serial);
-    }
-    let author = author_name(author);
-    let (deployment, saved) = Deployment::write(mesh, follows, artifact, author, deadline)?;
-    let (id, revision) = (deployment.id(), artifact.revision());
-    tracing::info!(%id, revision, author = %deployment.header.author, "a deployment began");
-    saved.or_fault().await?;
-    Ok(deployment.report(mesh))
-}
-
-/// In strong mode, a document is written only after the quorum has taken a write.
-pub(crate) async fn confirm(mesh: &Mesh, key: &str, value: &str) -> Result<(), StoreError> {
-    if mesh.store().mode().is_strong {
-        mesh.store().with_system_keys().put(key, value.to_owned().into()).await?;
-    }
-    Ok(())
 }
 
 pub(crate) fn author_name(author: &str) -> String {

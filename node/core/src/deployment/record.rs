@@ -88,6 +88,7 @@ impl Deployment {
 
     pub fn write(
         mesh: &Mesh,
+        serial: Serial,
         follows: Option<Serial>,
         artifact: &Artifact,
         author: String,
@@ -98,9 +99,6 @@ impl Deployment {
             .members()
             .filter(|member| member.is_working())
             .map(|member| Expected { id: member.id().0, name: member.profile.name.clone() });
-        // Of two deployments that have not seen each other, the higher random part wins everywhere.
-        let count = follows.map_or(0, |newest| newest.0).saturating_add(1);
-        let serial = Serial(count, mesh.host().random() >> 32);
         let header = Header {
             revision: artifact.revision().to_owned(),
             author,

@@ -96,7 +96,10 @@ impl Node {
 
     /// Returns once the change is on this node's disk.
     pub async fn edit_draft(&self, change: DraftChange, author: &str) -> Result<(), DraftError> {
-        deployment::confirm(&self.mesh, CONFIRMED_KEY, &self.mesh.me().profile.name).await?;
+        if self.mesh.store().mode().is_strong {
+            let name = self.mesh.me().profile.name.clone();
+            self.mesh.store().with_system_keys().put(CONFIRMED_KEY, name.into()).await?;
+        }
         let (base, author) = (self.draft_base()?, deployment::author_name(author));
         let set = |path: &str, value| {
             let (path, tree) = (Path::parse(path)?, base.tree());
