@@ -52,6 +52,7 @@ mod backup;
 pub mod documents;
 mod genesis;
 pub mod host;
+mod incident;
 pub mod lease;
 mod links;
 mod membership;
@@ -69,6 +70,7 @@ mod wire;
 pub use backup::{Backup, BackupError};
 pub use genesis::{RecoverError, found, recorded_peers, recover, restore};
 pub use host::Host;
+pub use incident::Incident;
 pub use membership::{
     Address, AddressError, Duty, Enrolment, Invitation, InvitationError, JoinRefusal, JoinRequest,
     Member, MemberError, MeshId, NodeId, Peers, Profile, ProfileError, PublicKey, Roster,

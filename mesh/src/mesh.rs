@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use crate::documents::Documents;
 use crate::host::{Endpoint, Greeting, Host, Lane, Network};
@@ -19,7 +19,7 @@ use crate::secrets::Secrets;
 use crate::storage::PEERS_KEY;
 use crate::store::{Eventual, Store};
 use crate::{
-    Address, Enrolment, Member, NodeId, Peers, QuorumError, QuorumView, Roster, SealingKey,
+    Address, Enrolment, Incident, Member, NodeId, Peers, QuorumError, QuorumView, Roster, SealingKey,
     Storage, StorageError, Timing,
 };
 
@@ -213,6 +213,11 @@ impl Mesh {
         // Drops the ones that have ended.
         self.router.warnings();
         self.router.quarantines.subscribe()
+    }
+
+    /// The refusals and quarantines at this node from now on, one by one.
+    pub fn incidents(&self) -> broadcast::Receiver<Incident> {
+        self.router.incidents.subscribe()
     }
 
     /// How many malformed or oversized messages from peers this run has dropped.

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 
 use crate::host::{Caller, Endpoint, Greeting, Lane, Mono, Refusal};
+use crate::incident::{self, Incident};
 use crate::membership::sentry::Sentry;
 use crate::membership::{Admission, MemberCommand};
 use crate::mesh::{BANISHED_KEY, Parts};
@@ -26,6 +28,8 @@ const REFUSAL_SHOWN_FOR: Duration = Duration::from_secs(20);
 const QUARANTINE_SHOWN_FOR: Duration = Duration::from_hours(24);
 /// A peer's progress is saved this much later, so that a busy peer costs one write in this time.
 const REMEMBER_AFTER: Duration = Duration::from_secs(1);
+/// Of the name that a stranger gives itself.
+const NAME_CHARS_SHOWN: usize = 64;
 
 pub(crate) struct Router {
     parts: Arc<Parts>,
@@ -36,6 +40,7 @@ pub(crate) struct Router {
     warnings: Mutex<BTreeMap<String, (Mono, Option<NodeId>)>>,
     /// Those of the warnings that tell of a quarantine, or of a stranger in a member's place.
     pub quarantines: watch::Sender<Vec<String>>,
+    pub incidents: broadcast::Sender<Incident>,
     is_banished: AtomicBool,
 }
 
@@ -50,6 +55,7 @@ impl Router {
             has_news_of_peers,
             warnings,
             quarantines,
+            incidents: incident::channel(),
             is_banished,
         });
         router.parts.links.host.spawn(Lane::Background, router.clone().remember_peers());
@@ -72,6 +78,18 @@ impl Router {
             quarantines.extract_if(.., |text| !warnings.contains_key(text)).count() > 0
         });
         warnings.keys().cloned().collect()
+    }
+
+    /// Call it before the warning is given.
+    fn report_if_new(&self, warning: &String, incident: impl FnOnce(String) -> Incident) {
+        if !self.warnings().contains(warning) {
+            let _ = self.incidents.send(incident(warning.clone()));
+        }
+    }
+
+    fn quarantine(&self, node: NodeId, text: String) {
+        self.report_if_new(&text, |text| Incident::Quarantined { node, text });
+        self.warn_of_quarantine(text, QUARANTINE_SHOWN_FOR, node);
     }
 
     fn warn_of_quarantine(&self, text: String, shown_for: Duration, node: NodeId) {
@@ -208,20 +226,20 @@ impl Endpoint for Router {
                     "Node {name} at {address} is quarantined: {refusal}. Unless the real {name} is \
                      running, empty its data directory and `plantmesh join TOKEN --replace {name}`."
                 );
-                self.warn_of_quarantine(text, QUARANTINE_SHOWN_FOR, key.id());
+                self.quarantine(key.id(), text);
             }
             Err(Refusal::SecondCopy) => {
                 let text = format!(
                     "A second copy of node {name}, at {address}, is quarantined. Delete that data \
                      directory, and join its machine as a node of its own."
                 );
-                self.warn_of_quarantine(text, QUARANTINE_SHOWN_FOR, key.id());
+                self.quarantine(key.id(), text);
             }
-            Err(refusal) => self.warn(
-                format!("Refused a call from {address}: {refusal}."),
-                REFUSAL_SHOWN_FOR,
-                None,
-            ),
+            Err(refusal) => {
+                let text = format!("Refused a call from {address}: {refusal}.");
+                self.report_if_new(&text, Incident::PeerRefused);
+                self.warn(text, REFUSAL_SHOWN_FOR, None);
+            }
         }
         verdict
     }
@@ -255,6 +273,7 @@ impl Endpoint for Router {
              wiped and set up again. Give it an address of its own and start {name}, or empty its \
              data directory and `plantmesh join TOKEN --replace {name}`."
         );
+        self.report_if_new(&text, Incident::PeerRefused);
         self.warn_of_quarantine(text, REFUSAL_SHOWN_FOR, instead_of.id());
     }
 
@@ -294,7 +313,11 @@ impl Endpoint for Router {
         mut request: JoinRequest,
     ) -> BoxFuture<'static, Result<Enrolment, JoinRefusal>> {
         request.newcomer.key = key;
-        Box::pin(admit(self.parts.clone(), self.mesh(), request))
+        let (name, incidents) = (request.newcomer.profile.name.clone(), self.incidents.clone());
+        Box::pin(admit(self.parts.clone(), self.mesh(), request).inspect_err(move |refusal| {
+            let name = name.chars().take(NAME_CHARS_SHOWN).collect();
+            let _ = incidents.send(Incident::JoinRefused { name, cause: refusal.to_string() });
+        }))
     }
 }
 

@@ -159,6 +159,11 @@ impl Documents {
         }
     }
 
+    /// How many changes make up the shelf's newest document.
+    pub fn changes_in_newest(&self, shelf: &Shelf) -> usize {
+        self.position(shelf).changes
+    }
+
     /// A receipt for every change so far.
     pub fn saved(&self) -> Saved {
         self.0.save(&mut self.0.library.lock())

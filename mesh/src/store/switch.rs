@@ -77,6 +77,8 @@ pub(crate) struct Switches {
     /// Kept only while there are stragglers.
     touched: BTreeMap<String, Touch>,
     pub conflicts: VecDeque<Conflict>,
+    /// How many older conflicts have made room.
+    pub conflicts_dropped: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -130,6 +132,7 @@ impl Switches {
             let mut bytes: usize = self.conflicts.iter().map(size).sum();
             while bytes > CONFLICT_BYTES_MAX {
                 bytes -= self.conflicts.pop_front().as_ref().map_or(bytes, size);
+                self.conflicts_dropped += 1;
             }
         }
     }

@@ -74,6 +74,22 @@ impl Store {
         })
     }
 
+    /// Waits for conflicts. They are numbered from zero, alike on every node.
+    pub async fn conflicts_from(&self, first: u64) -> Vec<(u64, Conflict)> {
+        let mut news = self.quorum.switch_news();
+        loop {
+            let found: Vec<_> = self.keyspace(|Keyspace { switches, .. }| {
+                let numbered = (switches.conflicts_dropped..).zip(&switches.conflicts);
+                numbered.filter(|(n, _)| *n >= first).map(|(n, c)| (n, c.clone())).collect()
+            });
+            if !found.is_empty() {
+                return found;
+            } else if news.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+
     /// Changes the mode as `change` says, and waits for the end of the switch.
     ///
     /// Making keys strong needs every member, unless `force` is set. Dropping the future, or the

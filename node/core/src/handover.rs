@@ -40,7 +40,7 @@ impl Node {
             tracing::warn!("the quorum did not confirm the handover; a standby must take over");
         }
         self.running.stop();
-        self.mesh.step_down().await;
+        tokio::join!(biased; self.close_chronicle(), self.mesh.step_down());
     }
 
     /// Takes a node, dead or alive, into maintenance: it hands its streams over and takes none.

@@ -64,6 +64,7 @@ impl Node {
         node.mesh.host().spawn(Lane::Background, node.clone().yield_dead_outputs());
         node.mesh.host().spawn(Lane::Background, node.clone().tidy_draft());
         node.mesh.host().spawn(Lane::Background, node.clone().inform_listeners());
+        node.keep_chronicle()?;
         Ok(node)
     }
 

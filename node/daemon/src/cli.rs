@@ -63,6 +63,8 @@ pub enum Command {
     Export(export::Args),
     /// Edit the plant together on any node, and deploy the result
     Draft(draft::Args),
+    /// Show who did what, and each takeover
+    Audit(crate::commands::audit::Args),
     /// Read and write the shared store
     Kv(kv::Args),
     /// Show or switch the store's mode, eventual or strong
@@ -99,7 +101,7 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 7] = ["audit", "browse", "decode", "doctor", "import", "trust", "user"];
+const PLANNED: [&str; 6] = ["browse", "decode", "doctor", "import", "trust", "user"];
 
 impl Subcommand for Planned {
     fn augment_subcommands(command: clap::Command) -> clap::Command {

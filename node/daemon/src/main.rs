@@ -10,6 +10,7 @@ mod demo;
 mod demo_plc;
 mod durations;
 mod logging;
+mod offline_audit;
 mod passphrase;
 mod private_file;
 mod settings;
@@ -53,6 +54,7 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Rollback(args) => rollback::run(args, dir, json),
         Command::Export(args) => export::run(args, dir, json),
         Command::Draft(args) => draft::run(args, dir, json),
+        Command::Audit(args) => commands::audit::run(args, dir, json),
         Command::Kv(args) => kv::run(args, dir, json),
         Command::Consistency(args) => consistency::run(args, dir, json),
         Command::Secret(args) => secret::run(args, dir, json),

@@ -17,6 +17,8 @@ const PLAIN_BYTES_MAX: usize = 1 << 20;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Header<'a> {
     pub newest_stamp: u64,
+    /// How much older its oldest stamp is.
+    pub span: u64,
     pub events: u32,
     pub plain_bytes: u32,
     pub node: &'a str,
@@ -50,8 +52,10 @@ pub(super) fn once_key(id: &str) -> String {
 
 pub(super) fn encode(node: &str, rows: &[Row]) -> Bytes {
     let plain = postcard::to_stdvec(rows).expect("rows serialise");
+    let newest_stamp = rows.iter().map(Row::stamp).max().unwrap_or(0);
     let header = Header {
-        newest_stamp: rows.iter().map(Row::stamp).max().unwrap_or(0),
+        newest_stamp,
+        span: newest_stamp - rows.iter().map(Row::stamp).min().unwrap_or(0),
         events: rows.len() as u32,
         plain_bytes: plain.len() as u32,
         node,

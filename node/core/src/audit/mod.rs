@@ -4,19 +4,20 @@
 //! The log is eventual in both consistency modes, since it must record what happens without a quorum.
 
 mod batch;
+mod chronicle;
 mod gate;
 mod query;
 mod queue;
 mod series;
 
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use plantmesh_mesh::documents::{DocumentError, Documents};
 use plantmesh_mesh::host::Lane;
 use plantmesh_mesh::{Host, Mesh, Saved, StorageError};
-pub use query::{Event, Filter};
+pub use query::{Event, Filter, Place};
 use queue::{Now, Queue};
 use serde::{Deserialize, Serialize};
 use series::Series;
@@ -28,6 +29,8 @@ pub const SYSTEM: &str = "plantmesh";
 const NAME_BYTES_MAX: usize = 200;
 const DETAIL_BYTES_MAX: usize = 4096;
 const DISK_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a node that has just started waits for the log of the others.
+const FIRST_PULL_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Something that was done. The log adds the time and the node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +84,7 @@ pub struct Audit(Arc<Log>);
 struct Log {
     node: String,
     host: Host,
+    is_alone: bool,
     documents: Documents,
     queue: Mutex<Queue>,
     queued: Notify,
@@ -93,6 +97,7 @@ impl Audit {
         let log = Arc::new(Log {
             node: mesh.me().profile.name.clone(),
             host: mesh.host().clone(),
+            is_alone: mesh.roster().borrow().members().count() == 1,
             documents: mesh.documents().clone(),
             queue: Mutex::new(Queue::new(mesh.host().random())),
             queued: Notify::new(),
@@ -125,6 +130,27 @@ impl Audit {
         self.flush().await
     }
 
+    /// As [`record`](Audit::record), for what happened before the node ran. Each event has its own
+    /// time, and an id as for [`note_once`](Audit::note_once).
+    pub async fn record_earlier(
+        &self,
+        events: Vec<(String, SystemTime, Action)>,
+    ) -> Result<(), AuditError> {
+        // A newcomer would otherwise write to a first segment that the others have long retired.
+        let Log { documents, host, is_alone, .. } = &*self.0;
+        let mut changes = documents.watch(&Series::Nodes.shelf());
+        if !is_alone && Series::Nodes.read(documents).is_empty() {
+            host.clock.timeout(FIRST_PULL_PATIENCE, changes.changed()).await;
+        }
+        for (id, time, action) in events {
+            self.0.enqueue(|queue, now| {
+                let then = Now { wall_ms: milliseconds(time), ..now };
+                queue.push(Series::of(&action), Some(batch::once_key(&id)), action, then);
+            });
+        }
+        self.flush().await
+    }
+
     /// As [`record`](Audit::record), for a write to the shared store. Above a modest rate writes
     /// are only counted, and `action` is not called.
     pub async fn record_write(
@@ -151,8 +177,13 @@ impl Audit {
         Ok(saved.ok_or(AuditError::StuckDisk)??)
     }
 
+    /// Writes what is queued without waiting for a batch to fill.
+    fn hurry(&self) {
+        self.0.enqueue(|queue, now| queue.hurry(now));
+    }
+
     /// As [`flush`](Audit::flush), with the counts of what the rate limits have left out so far.
-    pub async fn close(&self) -> Result<(), AuditError> {
+    async fn close(&self) -> Result<(), AuditError> {
         self.0.enqueue(|queue, now| queue.summarise(now, true));
         self.flush().await
     }
@@ -163,10 +194,13 @@ impl Audit {
     }
 }
 
+fn milliseconds(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}
+
 impl Log {
     fn now(&self) -> Now {
-        let wall = self.host.clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Now { mono: self.host.clock.now(), wall_ms: wall.as_millis() as u64 }
+        Now { mono: self.host.clock.now(), wall_ms: milliseconds(self.host.clock.wall()) }
     }
 
     fn enqueue(&self, add: impl FnOnce(&mut Queue, Now)) {
@@ -195,7 +229,9 @@ impl Log {
         let queued = self.queue.lock().take(seen, self.now());
         for (series, lines) in queued {
             let known = series.read(&self.documents);
-            for (serial, entries) in series::append(&known, &self.node, lines, self.host.random()) {
+            let (changes, random) =
+                (self.documents.changes_in_newest(&series.shelf()), self.host.random());
+            for (serial, entries) in series::append(&known, changes, &self.node, lines, random) {
                 refusal = self.documents.put(&series.shelf(), serial, entries).err().or(refusal);
             }
         }

@@ -1,11 +1,13 @@
 //! Reads the log. Nodes that hold the same documents give the same answer.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::{self, Row};
+use super::batch::{self, Header, Row};
 use super::series::Segments;
 
 /// The last that RFC 3339 can write, in the year 9999.
@@ -22,6 +24,28 @@ pub struct Event {
     pub detail: String,
 }
 
+/// Where an event stands in the log, as its id tells.
+#[derive(Clone, Debug)]
+pub struct Place {
+    stamp: u64,
+    key: String,
+    index: usize,
+}
+
+impl FromStr for Place {
+    type Err = &'static str;
+
+    fn from_str(id: &str) -> Result<Place, Self::Err> {
+        let parse = || {
+            let (stamp, rest) = id.split_once('-')?;
+            let (key, index) = rest.split_once('-')?;
+            let (stamp, index) = (u64::from_str_radix(stamp, 16).ok()?, index.parse().ok()?);
+            Some(Place { stamp, key: key.into(), index })
+        };
+        parse().ok_or("that is not the id of an audit event")
+    }
+}
+
 /// An event must meet every condition that is set. Letter case does not count.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -34,6 +58,7 @@ pub struct Filter {
     pub until: Option<SystemTime>,
     /// Part of the actor, action or detail.
     pub text: Option<String>,
+    pub before: Option<Place>,
     /// Only this many of the newest.
     pub limit: Option<usize>,
 }
@@ -42,7 +67,7 @@ impl Filter {
     fn in_lower_case(&self) -> Filter {
         let lower = |text: &Option<String>| text.as_deref().map(str::to_lowercase);
         let (actor, node) = (lower(&self.actor), lower(&self.node));
-        Filter { actor, node, action: lower(&self.action), text: lower(&self.text), ..*self }
+        Filter { actor, node, action: lower(&self.action), text: lower(&self.text), ..self.clone() }
     }
 
     fn matches(&self, row: &Row) -> bool {
@@ -71,37 +96,41 @@ fn time_of(row: &Row) -> SystemTime {
 /// Oldest first.
 pub(super) fn events(series: &[Segments], filter: &Filter) -> Vec<Event> {
     let (filter, limit) = (filter.in_lower_case(), filter.limit.unwrap_or(usize::MAX));
+    let end = filter.before.as_ref().map(|place| (place.stamp, &place.key, place.index));
     let entries = series.iter().flatten().flat_map(|(_, entries)| entries.iter());
     // Nodes that could not hear each other may have put one key in two segments.
     let mut keys = BTreeSet::new();
+    let may_match = |header: &Header| {
+        end.is_none_or(|(end, _, _)| header.newest_stamp.saturating_sub(header.span) <= end)
+            && filter.node.as_ref().is_none_or(|node| header.node.to_lowercase() == *node)
+    };
     let mut batches: Vec<_> = entries
         .filter(|(key, _)| keys.insert(*key))
         .filter_map(|(key, bytes)| Some((key, batch::open(bytes)?)))
-        .filter(|(_, (h, _))| {
-            filter.node.as_ref().is_none_or(|node| h.node.to_lowercase() == *node)
-        })
+        .filter(|(_, (header, _))| may_match(header))
         .collect();
-    batches
-        .sort_unstable_by_key(|(key, (header, _))| std::cmp::Reverse((header.newest_stamp, *key)));
+    batches.sort_unstable_by_key(|(key, (header, _))| Reverse((header.newest_stamp, *key)));
 
     let (mut found, mut buffer) = (BTreeMap::new(), Vec::new());
     for (key, (header, packed)) in batches {
-        let oldest_stamp = found.first_key_value().map_or(u64::MAX, |((stamp, _, _), _)| *stamp);
-        if found.len() == limit && header.newest_stamp < oldest_stamp {
-            break;
-        }
-        for (index, row) in batch::rows(header, packed, &mut buffer).iter().enumerate() {
-            if filter.matches(row) {
-                let event = Event {
-                    id: format!("{key}-{index}"),
-                    time: humantime::format_rfc3339_millis(time_of(row)).to_string(),
-                    actor: row.actor.into(),
-                    node: header.node.into(),
-                    action: row.action.into(),
-                    detail: row.detail.into(),
-                };
-                found.insert((row.stamp(), key, index), event);
+        for (index, row) in batch::rows(header, packed, &mut buffer).iter().enumerate().rev() {
+            let place = (row.stamp(), key, index);
+            let is_too_old = found.len() == limit && found.keys().next().is_none_or(|p| place < *p);
+            if is_too_old && index + 1 == header.events as usize {
+                // The last row has its batch's newest stamp, and the batches that follow are older.
+                return found.into_values().collect();
+            } else if is_too_old || end.is_some_and(|end| place >= end) || !filter.matches(row) {
+                continue;
             }
+            let event = Event {
+                id: format!("{:x}-{key}-{index}", row.stamp()),
+                time: humantime::format_rfc3339_millis(time_of(row)).to_string(),
+                actor: row.actor.into(),
+                node: header.node.into(),
+                action: row.action.into(),
+                detail: row.detail.into(),
+            };
+            found.insert(place, event);
             if found.len() > limit {
                 found.pop_first();
             }

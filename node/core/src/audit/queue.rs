@@ -106,9 +106,13 @@ impl Queue {
             for (actor, count) in counts {
                 let detail = format!("{count} more {what} within {WINDOW:?}, too many to list");
                 self.push(series, None, Action::new(actor, action, detail), now);
-                self.due = Some(now.mono);
+                self.hurry(now);
             }
         }
+    }
+
+    pub fn hurry(&mut self, now: Now) {
+        self.due = self.due.map(|_| now.mono);
     }
 
     pub fn has_unstamped(&self) -> bool {

@@ -14,8 +14,8 @@ use super::batch::{self, Row};
 use super::queue::{BATCH_EVENTS_MAX, Line};
 
 pub(super) const SEGMENT_EVENTS_MAX: usize = 1000;
-/// Each batch may be a change of its own, which costs memory and time at every start.
-pub(super) const SEGMENT_BATCHES_MAX: usize = 128;
+/// Each change to a document costs memory, and time at every start.
+pub(super) const SEGMENT_CHANGES_MAX: usize = 128;
 /// Before compression.
 const SEGMENT_BYTES_MAX: usize = 128 << 10;
 
@@ -29,15 +29,19 @@ pub(super) enum Series {
     Nodes,
     Store,
     Refusals,
+    Conflicts,
 }
 
 impl Series {
-    pub const ALL: [Series; 4] = [Series::Actions, Series::Nodes, Series::Store, Series::Refusals];
+    pub const ALL: [Series; 5] =
+        [Series::Actions, Series::Nodes, Series::Store, Series::Refusals, Series::Conflicts];
 
     pub fn of(action: &Action) -> Series {
         match action.action.as_str() {
             "takeover" | "handover" | "lease-acquire" | "node-start" | "node-stop" => Series::Nodes,
-            "kv-put" | "kv-delete" | "kv-cas" => Series::Store,
+            "kv-put" | "kv-delete" | "kv-cas" | "kv-summary" => Series::Store,
+            "kv-conflict" => Series::Conflicts,
+            "refusal-summary" => Series::Refusals,
             _ => Series::Actions,
         }
     }
@@ -48,6 +52,7 @@ impl Series {
             Series::Nodes => ("audit/nodes", 16),
             Series::Store => ("audit/store", 16),
             Series::Refusals => ("audit/refusals", 8),
+            Series::Conflicts => ("audit/conflicts", 16),
         };
         Shelf { name: name.into(), keep, durable: true, owner: None }
     }
@@ -64,14 +69,13 @@ pub(super) fn newest_stamp(segments: &Segments) -> u64 {
 
 #[derive(Default)]
 struct Fill {
-    batches: usize,
+    changes: usize,
     events: usize,
     bytes: usize,
 }
 
 impl Fill {
     fn add(&mut self, batch: &[u8]) {
-        self.batches += 1;
         if let Some((header, _)) = batch::open(batch) {
             self.events += header.events as usize;
             self.bytes += header.plain_bytes as usize;
@@ -79,7 +83,7 @@ impl Fill {
     }
 
     fn is_full(&self) -> bool {
-        self.batches >= SEGMENT_BATCHES_MAX
+        self.changes >= SEGMENT_CHANGES_MAX
             || self.events >= SEGMENT_EVENTS_MAX
             || self.bytes >= SEGMENT_BYTES_MAX
     }
@@ -88,11 +92,13 @@ impl Fill {
 /// What to add to which segment so that the series holds these lines, each once.
 pub(super) fn append(
     segments: &Segments,
+    changes_in_newest: usize,
     node: &str,
     lines: Vec<Line>,
     random: u64,
 ) -> BTreeMap<Serial, Entries> {
-    let (mut serial, mut fill) = (Serial::default(), Fill::default());
+    let (mut serial, mut fill) =
+        (Serial::default(), Fill { changes: changes_in_newest, ..Fill::default() });
     if let Some((newest, entries)) = segments.last() {
         serial = *newest;
         entries.values().for_each(|batch| fill.add(batch));

@@ -1,7 +1,12 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+
+/// Deployments may bring ever new leases. Past this, the audit log gives a general reason.
+const PARTINGS_MAX: usize = 4096;
 
 /// What a node does for one writer group, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,9 +28,12 @@ pub enum Activity {
     Blocked,
 }
 
-/// This node's roles, by lease key.
+/// This node's roles, and why it last let go of a lease, both by lease key.
 #[derive(Clone, Default)]
-pub(crate) struct Roles(pub watch::Sender<BTreeMap<String, Role>>);
+pub(crate) struct Roles(
+    pub watch::Sender<BTreeMap<String, Role>>,
+    Arc<Mutex<BTreeMap<String, String>>>,
+);
 
 impl Roles {
     pub fn set(&self, lease: &str, role: Role) {
@@ -34,6 +42,9 @@ impl Roles {
                 return false;
             }
             let Role { activity, token, reason, .. } = &role;
+            if token.is_none() {
+                self.note_parting(lease, roles.get(lease), reason);
+            }
             match activity {
                 Activity::Active => {
                     tracing::info!(lease, role = "active", token, reason, "role changed")
@@ -52,6 +63,20 @@ impl Roles {
 
     pub fn end(&self, lease: &str, reason: &str) {
         tracing::info!(lease, role = "none", reason, "role changed");
-        self.0.send_modify(|roles| drop(roles.remove(lease)));
+        self.0.send_modify(|roles| self.note_parting(lease, roles.remove(lease).as_ref(), reason));
+    }
+
+    pub fn parting(&self, lease: &str) -> Option<String> {
+        self.1.lock().get(lease).cloned()
+    }
+
+    fn note_parting(&self, lease: &str, role_before: Option<&Role>, reason: &str) {
+        if role_before.is_some_and(|role| role.token.is_some()) {
+            let mut partings = self.1.lock();
+            if partings.len() >= PARTINGS_MAX {
+                partings.pop_first();
+            }
+            partings.insert(lease.to_owned(), reason.to_owned());
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod deployments;
 mod draft;
 mod events;
+mod audit;
 mod life;
 mod store;
 mod tokens;

@@ -1,5 +1,6 @@
 //! The admin API: JSON over HTTP on a loopback address.
 
+pub mod audit;
 pub mod client;
 pub mod deployments;
 pub mod draft;

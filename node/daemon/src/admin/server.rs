@@ -1,6 +1,7 @@
 //! The node's side of the admin API.
 
 mod access;
+mod audit;
 mod consistency;
 mod deployments;
 mod draft;
@@ -53,6 +54,7 @@ pub fn router(
     recovery: Arc<Notify>,
 ) -> Router {
     Routes::new()
+        .merge(audit::routes())
         .merge(store::routes(mesh.clone()))
         .route(Viewer, STATUS, get(status))
         .route(Admin, INVITATIONS, post(invite))

@@ -13,7 +13,7 @@ use crate::admin::client::Client;
 use crate::cli::not_available;
 use crate::data_dir::DataDir;
 use crate::settings::Settings;
-use crate::{addresses, terminal};
+use crate::{addresses, offline_audit, terminal};
 
 const KEYS: &str = "listen, advertise, admin, opcua, cell, timing or peer.NAME";
 
@@ -237,6 +237,12 @@ fn set(changes: BTreeMap<Key, String>, dir: &DataDir, json: bool) -> Result<()> 
         }
         Ok(())
     })?;
+    // The node itself records a change of timing.
+    let own = changes.iter().filter(|(key, _)| **key != Key::Timing);
+    let own: Vec<String> = own.map(|(key, value)| format!("{key} to {value:?}")).collect();
+    if !own.is_empty() {
+        offline_audit::record(dir, "config-set", own.join(", ")).context("the change is saved")?;
+    }
     if changes.get(&Key::Opcua).is_some_and(|address| !address.is_empty()) {
         terminal::warn("this version serves no OPC UA yet; the address is stored for later");
     }

@@ -15,7 +15,7 @@ use crate::cli::not_available;
 use crate::data_dir::DataDir;
 use crate::passphrase::Passphrase;
 use crate::settings::{self, Settings};
-use crate::terminal;
+use crate::{offline_audit, terminal};
 
 #[derive(clap::Args)]
 pub struct InitArgs {
@@ -179,6 +179,13 @@ async fn enrol(
     let storage = dir.storage(&host).await?;
     let identity = &enrolling.identity;
     let mut admission = None;
+    let (action, how) = match origin {
+        Origin::Found(_) => ("init", "made a new mesh"),
+        Origin::Restore(_) => ("restore", "made a new mesh from a backup"),
+        Origin::Join { is_replacement: false, .. } => ("join", "joined"),
+        Origin::Join { is_replacement: true, .. } => ("join", "replaced the node of that name"),
+    };
+    let detail = format!("node {} at {} {how}", profile.name, profile.address);
     match origin {
         Origin::Found(timing) => {
             plantmesh_mesh::found(&host, &storage, identity.member(profile), timing).await?;
@@ -202,6 +209,7 @@ async fn enrol(
             }
         }
     }
+    offline_audit::record(dir, action, detail)?;
     enrolling.finish()?;
     Ok(admission)
 }

@@ -1,5 +1,6 @@
 //! The commands that set up, run and operate a node.
 
+pub mod audit;
 pub mod backup;
 pub mod config;
 pub mod consistency;

@@ -11,7 +11,7 @@ use plantmesh_mesh::system::{self, Threads};
 use crate::admin::client::{Client, Target};
 use crate::admin::life::RecoveryReply;
 use crate::data_dir::{DataDir, Lock};
-use crate::terminal;
+use crate::{offline_audit, terminal};
 
 const RESTART_PATIENCE: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -49,7 +49,11 @@ pub async fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
     let spinner = terminal::spinner("Recovering");
     let reply = match &stopped {
         Some((dir, lock)) => {
-            RecoveryReply { removed: rebuild_quorum(dir, lock, args.force).await? }
+            let removed = rebuild_quorum(dir, lock, args.force).await?;
+            let how = if args.force { "by force, " } else { "" };
+            let detail = format!("{how}on the stopped node; removed: {}", removed.join(", "));
+            offline_audit::record(dir, "recover", detail).context("the node has recovered")?;
+            RecoveryReply { removed }
         }
         None => recover_running(&args.target.client(dir)?)?,
     };

@@ -86,6 +86,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
     let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
+    tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
     let (recovery, ending) = (Arc::new(Notify::new()), CancellationToken::new());
     let tokens = Tokens::start(&mesh)?;
     let api =

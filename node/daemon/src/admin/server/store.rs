@@ -68,17 +68,24 @@ async fn read(State(mesh): Shared, key: Name) -> Result<Bytes, Refusal> {
     })
 }
 
-async fn put(State(mesh): Shared, key: Name, value: RawBody) -> Result<Json<Written>, Refusal> {
+async fn put(
+    State(mesh): Shared,
+    caller: Caller,
+    key: Name,
+    value: RawBody,
+) -> Result<Json<Written>, Refusal> {
     let Path(key) = key.map_err(Refusal::bad_request)?;
     // A stored slice of the connection's buffer would keep the whole buffer alive.
     let value = Bytes::copy_from_slice(&bytes(value)?);
     mesh.store().put(&key, value).await.map_err(Refusal::of_write)?;
+    caller.audit_write("kv-put", &key).await?;
     Ok(Json(Written { key }))
 }
 
-async fn delete(State(mesh): Shared, key: Name) -> Result<Json<Written>, Refusal> {
+async fn delete(State(mesh): Shared, caller: Caller, key: Name) -> Result<Json<Written>, Refusal> {
     let Path(key) = key.map_err(Refusal::bad_request)?;
     mesh.store().delete(&key).await.map_err(Refusal::of_write)?;
+    caller.audit_write("kv-delete", &key).await?;
     Ok(Json(Written { key }))
 }
 
@@ -88,14 +95,17 @@ async fn list(State(mesh): Shared, query: Prefix) -> Result<Json<Vec<Entry>>, Re
     Ok(Json(listed.map(|(key, value)| Entry { key, value: Value::new(Some(&value)) }).collect()))
 }
 
-async fn swap(State(mesh): Shared, body: RawBody) -> Result<Response, Refusal> {
+async fn swap(State(mesh): Shared, caller: Caller, body: RawBody) -> Result<Response, Refusal> {
     const FORM: &str = r#"{"key": TEXT, "expect": TEXT or null, "value": TEXT or null}"#;
     let SwapRequest { key, expect, value } = json(body, FORM)?;
     let expect = expect.into_bytes().map_err(Refusal::bad_request)?;
     let value = value.into_bytes().map_err(Refusal::bad_request)?;
     let swap = mesh.store().compare_and_swap(&key, expect, value).await;
     let (status, found) = match swap.map_err(Refusal::of_write)? {
-        Swap::Won => (StatusCode::OK, None),
+        Swap::Won => {
+            caller.audit_write("kv-cas", &key).await?;
+            (StatusCode::OK, None)
+        }
         Swap::Lost { found } => (StatusCode::CONFLICT, Some(Found::new(found.as_deref()))),
     };
     Ok((status, Json(SwapReply { won: found.is_none(), found })).into_response())
