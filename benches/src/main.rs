@@ -1,6 +1,7 @@
 //! Benchmarks of plantmesh. `benches/run` builds and starts them.
 
 mod api;
+mod audit;
 mod cas;
 mod deploy;
 mod gossip;
@@ -29,6 +30,8 @@ enum Benchmark {
     Deploy(deploy::Args),
     /// Whether memory, disk use and start-up time grow with the number of writes
     History(history::Args),
+    /// A node's memory and start-up with a large audit log, and the time to read it
+    Audit(audit::Args),
     /// A node's memory, CPU time and disk writes while it publishes
     Steady(steady::Args),
 }
@@ -45,6 +48,7 @@ fn main() {
         Benchmark::Gossip(args) => gossip::run(&args),
         Benchmark::Deploy(args) => deploy::run(&args),
         Benchmark::Steady(args) => steady::run(&args),
+        Benchmark::Audit(args) => audit::run(&args),
         Benchmark::History(args) => history::run(&args),
     }
 }

@@ -3,6 +3,7 @@
 //! Whatever goes wrong panics. The logs of a failure are printed, and its directory is kept.
 
 mod api;
+mod audit;
 pub mod chaos;
 mod cluster;
 mod line;

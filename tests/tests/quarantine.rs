@@ -58,6 +58,7 @@ fn a_second_copy_and_an_old_image_are_turned_away() {
     for node in line.cluster.running() {
         node.wait_for_warning(&["Node c", "quarantined", "old image", "--replace c"]);
         assert_eq!(node.status().revision, revision);
+        node.wait_for_event("member-quarantined", "second copy of node c");
     }
 
     let c = line.cluster.take("c");

@@ -111,6 +111,7 @@ fn a_survivor_recovers_whether_it_runs_or_not() {
         plant.line.cluster["e"].plantmesh(&["recover", "--yes", "--json"]).json();
     assert_eq!(recovered, json!({"removed": [first_survivor, "d"], "running": false}));
     plant.line.cluster["e"].start();
+    plant.line.cluster["e"].wait_for_event("recover", "on the stopped node");
     plant.expect_new_life(sent);
     plant.assert_no_secret_in_clear();
 }
@@ -136,6 +137,7 @@ fn a_backup_brings_the_plant_back_on_new_machines() {
     let mut x = Node::new("x", &plant.line.machine);
     x.enrol(&["restore", &file, "--passphrase-file", &passphrase]).success();
     x.start();
+    assert_eq!(["init", "restore"].map(|action| x.wait_for_event(action, "").node), ["a", "x"]);
     plant.line.cluster.nodes.push(x);
     plant.expect_new_life(sent);
     plant.add_nodes(["y", "z"]);

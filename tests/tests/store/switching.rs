@@ -110,6 +110,7 @@ fn a_dead_member_stops_a_switch_unless_it_is_forced() {
     assert_eq!(settled["conflicts"], json!([{"node": "c", "key": "contested", "value": "from-c"}]));
     assert!(run(a, "consistency").success().contains("contested  from-c"));
     cluster["c"].wait_for_log(&["overtaken", "contested", "from-c"]);
+    assert!(a.wait_for_event("kv-conflict", "contested").detail.ends_with("value: from-c"));
     let expected = [("contested", "from-a"), ("strong/ready", "yes"), ("untouched", "from-c")];
     wait_until_all_list(&cluster, &contents(expected));
 }

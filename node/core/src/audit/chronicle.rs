@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plantmesh_mesh::host::Lane;
@@ -21,6 +22,7 @@ use crate::Node;
 const CONFLICTS_SEEN_KEY: &str = "audit/conflicts-seen";
 /// The actor of a call whose credential was refused.
 const STRANGER: &str = "unknown";
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
 /// Leaves room for a key and some words.
 const VALUE_PART_BYTES_MAX: usize = DETAIL_BYTES_MAX - 1024;
 
@@ -43,8 +45,9 @@ impl Node {
             self.note_lease(key, lease, None);
         }
         self.audit().note(Action::new(SYSTEM, "node-stop", "it was told to shut down"));
-        if let Err(error) = self.audit().close().await {
-            tracing::warn!(%error, "the last audit events may be lost");
+        let closed = self.mesh.host().clock.timeout(SHUTDOWN_PATIENCE, self.audit().close());
+        if !matches!(closed.await, Some(Ok(()))) {
+            tracing::warn!("the disk did not take the last audit events");
         }
     }
 

@@ -9,6 +9,8 @@ mod gate;
 mod query;
 mod queue;
 mod series;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -93,7 +95,8 @@ struct Log {
 }
 
 impl Audit {
-    pub(crate) fn start(mesh: &Mesh) -> Audit {
+    /// Once for each mesh. A [`Node`](crate::Node) starts its own.
+    pub fn start(mesh: &Mesh) -> Audit {
         let log = Arc::new(Log {
             node: mesh.me().profile.name.clone(),
             host: mesh.host().clone(),

@@ -52,7 +52,7 @@ impl Series {
             Series::Nodes => ("audit/nodes", 16),
             Series::Store => ("audit/store", 16),
             Series::Refusals => ("audit/refusals", 8),
-            Series::Conflicts => ("audit/conflicts", 16),
+            Series::Conflicts => ("audit/conflicts", 48),
         };
         Shelf { name: name.into(), keep, durable: true, owner: None }
     }
