@@ -19,8 +19,10 @@ fn wait_until_alike(cluster: &Cluster) -> Vec<Event> {
 #[test]
 fn each_acknowledged_action_outlives_kill_9_of_every_node_once() {
     let machine = Machine::loopback();
-    let machines = [("a", machine.clone()), ("b", machine.in_year(1970)), ("c", machine.in_year(2099))];
-    let mut cluster = Cluster::form(machines.map(|(name, on)| Node::new(name, &on)).into(), "relaxed");
+    let machines =
+        [("a", machine.clone()), ("b", machine.in_year(1970)), ("c", machine.in_year(2099))];
+    let mut cluster =
+        Cluster::form(machines.map(|(name, on)| Node::new(name, &on)).into(), "relaxed");
     let mut keys = Vec::new();
     for (number, node) in cluster.nodes.iter().cycle().take(9).enumerate() {
         keys.push(format!("recipes/{number}"));
@@ -93,13 +95,15 @@ fn takeovers_removals_and_floods_show() {
     std::thread::scope(|scope| {
         for _ in 0..20 {
             scope.spawn(|| {
-                (0..FLOOD / 20).for_each(|_| assert_eq!(api.ask("PUT", "/api/kv/n", "").status, 200))
+                (0..FLOOD / 20)
+                    .for_each(|_| assert_eq!(api.ask("PUT", "/api/kv/n", "").status, 200))
             });
         }
     });
 
     let stream = "lease/pubsub/live/fast";
-    let takeover = format!("{stream} from {second} to {third}, token {token}: its support had lapsed");
+    let takeover =
+        format!("{stream} from {second} to {third}, token {token}: its support had lapsed");
     node.wait_for_event("takeover", &takeover);
     let handover = format!("{stream} from {first} to {second}, token {handover_token}:");
     node.wait_for_event("handover", &handover);

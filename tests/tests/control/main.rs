@@ -5,3 +5,4 @@ mod composer;
 mod fleet;
 mod outcomes;
 mod plant_parts;
+mod audit;

@@ -106,7 +106,10 @@ fn an_event_that_several_nodes_derive_is_shown_once() {
         write(copy, node, &mut queue)
     };
     let (mut here, mut cut_off) = (Segments::new(), vec![(Serial(1, 0), Arc::default())]);
-    assert_eq!([derive(&mut here, "a"), derive(&mut here, "b"), derive(&mut cut_off, "c")], [1, 0, 1]);
+    assert_eq!(
+        [derive(&mut here, "a"), derive(&mut here, "b"), derive(&mut cut_off, "c")],
+        [1, 0, 1]
+    );
     assert_eq!(details(&[here, cut_off].concat(), &Filter::default()), ["a"]);
 }
 
@@ -146,7 +149,8 @@ fn long_text_is_cut_but_a_lost_value_is_kept_whole() {
     let cut = action("drain", "ö".repeat(DETAIL_BYTES_MAX)).within_limits().detail;
     assert!(cut.len() <= DETAIL_BYTES_MAX && cut.ends_with("ö…"));
     let value = "€".repeat(20_000);
-    let conflict = Conflict { node: "c".into(), key: "k".repeat(512), value: Some(value.clone().into()) };
+    let conflict =
+        Conflict { node: "c".into(), key: "k".repeat(512), value: Some(value.clone().into()) };
     let parts = chronicle::describe(&conflict);
     assert!(parts.iter().all(|part| part.len() <= DETAIL_BYTES_MAX));
     assert_eq!(String::from_iter(parts.iter().map(|p| p.split_once(": ").unwrap().1)), value);
@@ -174,7 +178,8 @@ async fn a_noisy_kind_pushes_out_only_its_own_oldest() {
     let profile = Profile { name: "a".into(), address, cell: "line".into(), is_witness: false };
     found(&threads.host(), &storage, identity.member(profile), Timing::Relaxed).await.unwrap();
     let options = NodeOptions { sealing: identity.sealing_key(), address: None, cell: None };
-    let audit = Audit::start(&Mesh::start(threads.host(), storage, network, options).await.unwrap());
+    let audit =
+        Audit::start(&Mesh::start(threads.host(), storage, network, options).await.unwrap());
 
     for n in 0..=SEGMENT_CHANGES_MAX {
         audit.record(action("drain", n)).await.unwrap();

@@ -4,6 +4,7 @@ mod deployments;
 mod draft;
 mod events;
 mod audit;
+mod deployments;
 mod life;
 mod store;
 mod tokens;
