@@ -19,8 +19,8 @@ use crate::secrets::Secrets;
 use crate::storage::PEERS_KEY;
 use crate::store::{Eventual, Store};
 use crate::{
-    Address, Enrolment, Incident, Member, NodeId, Peers, QuorumError, QuorumView, Roster, SealingKey,
-    Storage, StorageError, Timing,
+    Address, Enrolment, Incident, Member, NodeId, Peers, QuorumError, QuorumView, Roster,
+    SealingKey, Storage, StorageError, Timing,
 };
 
 const LINEAGE_KEY: &str = "lineage";

@@ -101,7 +101,7 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 5] = ["browse", "decode", "doctor", "import", "trust", "user"];
+const PLANNED: [&str; 6] = ["browse", "decode", "doctor", "import", "trust", "user"];
 
 impl Subcommand for Planned {
     fn augment_subcommands(command: clap::Command) -> clap::Command {

@@ -1,8 +1,8 @@
 //! The control plane, through the binary and the admin API.
 
+mod audit;
 mod cells;
 mod composer;
 mod fleet;
 mod outcomes;
 mod plant_parts;
-mod audit;

@@ -1,10 +1,9 @@
 //! The command line's side of the admin API.
 
+mod audit;
 mod deployments;
 mod draft;
 mod events;
-mod audit;
-mod deployments;
 mod life;
 mod store;
 mod tokens;

@@ -115,9 +115,8 @@ impl Caller {
 
     /// As [`audit`](Caller::audit), for a write to the store. Fast writes are only counted.
     pub(super) async fn audit_write(&self, action: &str, key: &str) -> Result<(), Refusal> {
-        let action = || plantmesh_core::audit::Action::new(&self.name, action, key);
-        let recorded = self.gate.node.audit().record_write(&self.name, action).await;
-        recorded.map_err(|error| Refusal::new(super::FATE_UNKNOWN, error))
+        let action = || Action::new(&self.name, action, key);
+        Ok(self.gate.node.audit().record_write(&self.name, action).await?)
     }
 
     /// Who to record as the author of a change, given the name that the request asks for.
