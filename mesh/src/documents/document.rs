@@ -32,7 +32,8 @@ impl Author {
 
 #[derive(Default)]
 pub(super) struct Document {
-    merged: Automerge,
+    /// Several times the size of the changes, so it is made only for a document that is edited.
+    merged: Option<Box<Automerge>>,
     /// Each author's changes, from the first and without a gap.
     pub changes: BTreeMap<Author, Vec<Bytes>>,
     pub bytes: usize,
@@ -51,12 +52,13 @@ impl Document {
         entries: Entries,
     ) -> Result<Option<Bytes>, DocumentError> {
         self.check_room(entries.iter().map(|(key, value)| key.len() + value.len()).sum())?;
-        self.merged.set_actor(author.actor());
-        let mut transaction = self.merged.transaction();
+        let merged = self.merged();
+        merged.set_actor(author.actor());
+        let mut transaction = merged.transaction();
         for (key, value) in entries {
             transaction.put(ROOT, key, value.to_vec()).map_err(|_| DocumentError::Malformed)?;
         }
-        let change = transaction.commit().0.and_then(|hash| self.merged.get_change_by_hash(&hash));
+        let change = transaction.commit().0.and_then(|hash| merged.get_change_by_hash(&hash));
         let change = change.map(|change| Bytes::copy_from_slice(change.raw_bytes()));
         change.iter().for_each(|change| self.record(author, change.clone()));
         Ok(change)
@@ -68,20 +70,32 @@ impl Document {
         let next = self.count_by(author) as u64 + 1;
         let parsed = parse(&change).filter(|c| *c.actor_id() == author.actor() && c.seq() == next);
         let parsed = parsed.ok_or(DocumentError::Malformed)?;
-        if contained(|| self.merged.apply_changes([parsed]).ok()).is_none() {
+        if contained(|| self.merged().apply_changes([parsed]).ok()).is_none() {
             // It may have been half applied.
-            self.merged = Automerge::new();
-            let known_good = self.changes.values().flatten().filter_map(|change| parse(change));
-            contained(|| self.merged.apply_changes(known_good).ok());
+            self.rest();
             return Err(DocumentError::Malformed);
         }
         self.record(author, change);
         Ok(())
     }
 
+    /// As [`merge`](Document::merge), for a change that this node has merged before and saved.
+    pub fn restore(&mut self, author: Author, change: Bytes) -> Result<(), DocumentError> {
+        is_intact(&change).then(|| self.record(author, change)).ok_or(DocumentError::Malformed)
+    }
+
+    /// Frees what only an edit needs.
+    pub fn rest(&mut self) {
+        self.merged = None;
+    }
+
     pub fn entries(&mut self) -> Arc<Entries> {
+        if let Some(entries) = &self.entries {
+            return entries.clone();
+        }
+        let was_resting = self.merged.is_none();
         let read = || {
-            let entries = self.merged.map_range(ROOT, ..).filter_map(|item| match item.value {
+            let entries = self.merged().map_range(ROOT, ..).filter_map(|item| match item.value {
                 ValueRef::Scalar(ScalarValueRef::Bytes(value)) => {
                     Some((item.key.into_owned(), Bytes::from(value.into_owned())))
                 }
@@ -89,7 +103,20 @@ impl Document {
             });
             Some(entries.collect())
         };
-        self.entries.get_or_insert_with(|| Arc::new(contained(read).unwrap_or_default())).clone()
+        let entries = Arc::new(contained(read).unwrap_or_default());
+        if was_resting {
+            self.rest();
+        }
+        self.entries.insert(entries).clone()
+    }
+
+    fn merged(&mut self) -> &mut Automerge {
+        self.merged.get_or_insert_with(|| {
+            let mut merged = Box::new(Automerge::new());
+            let known_good = self.changes.values().flatten().filter_map(|change| parse(change));
+            contained(|| merged.apply_changes(known_good).ok());
+            merged
+        })
     }
 
     fn check_room(&self, bytes: usize) -> Result<(), DocumentError> {
@@ -119,12 +146,15 @@ pub(super) fn entries_of(change: &[u8]) -> Vec<(String, Bytes)> {
 
 fn parse(change: &[u8]) -> Option<Change> {
     // automerge allocates by the lengths in a change without looking at its checksum, and would
-    // inflate a compressed one. The checksum follows four magic bytes, and covers the rest.
-    let (checksum, body) = change.get(4..)?.split_at_checked(4)?;
-    if body.first() != Some(&UNCOMPRESSED_CHANGE) || !Sha256::digest(body).starts_with(checksum) {
-        return None;
-    }
-    contained(|| Change::try_from(change).ok())
+    // inflate a compressed one.
+    is_intact(change).then(|| contained(|| Change::try_from(change).ok()))?
+}
+
+/// The checksum follows four magic bytes, and covers the rest.
+fn is_intact(change: &[u8]) -> bool {
+    change.get(4..).and_then(|rest| rest.split_at_checked(4)).is_some_and(|(checksum, body)| {
+        body.first() == Some(&UNCOMPRESSED_CHANGE) && Sha256::digest(body).starts_with(checksum)
+    })
 }
 
 /// Damaged bytes can panic automerge, and replication would carry that panic to every node.

@@ -71,6 +71,11 @@ impl Library {
         documents.map(|(serial, document)| (*serial, document.entries())).collect()
     }
 
+    pub fn read_newest(&mut self, shelf: &Shelf) -> Option<(Serial, Arc<Entries>)> {
+        let (serial, document) = self.shelves.get_mut(shelf)?.iter_mut().next_back()?;
+        Some((*serial, document.entries()))
+    }
+
     pub fn put(
         &mut self,
         shelf: &Shelf,
@@ -88,11 +93,26 @@ impl Library {
     }
 
     pub fn merge(&mut self, change: (Place, Bytes)) -> Result<Merged, DocumentError> {
+        self.add(change, Document::merge)
+    }
+
+    /// Takes a change from this node's own disk.
+    pub fn restore(&mut self, change: (Place, Bytes)) -> Result<Merged, DocumentError> {
+        let merged = self.add(change, Document::restore);
+        self.unsaved.clear();
+        merged
+    }
+
+    fn add(
+        &mut self,
+        change: (Place, Bytes),
+        add: fn(&mut Document, Author, Bytes) -> Result<(), DocumentError>,
+    ) -> Result<Merged, DocumentError> {
         let (Place { shelf, serial, author, index }, bytes) = &change;
         let merged = self.edit(shelf, *serial, |document| match document.count_by(*author) {
             count if *index < count => Ok(Merged::Known),
             count if *index > count => Ok(Merged::Early),
-            _ => document.merge(*author, bytes.clone()).map(|()| Merged::New),
+            _ => add(document, *author, bytes.clone()).map(|()| Merged::New),
         })?;
         if merged == Merged::New {
             self.added(&change);
@@ -205,6 +225,10 @@ impl Library {
             return Err(DocumentError::Retired);
         }
         let documents = self.shelves.entry(shelf.clone()).or_default();
+        if !documents.contains_key(&serial) {
+            // Older documents are seldom edited again.
+            documents.values_mut().for_each(Document::rest);
+        }
         let document = documents.entry(serial).or_default();
         let result = edit(document);
         if document.changes.is_empty() {

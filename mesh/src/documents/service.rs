@@ -50,9 +50,8 @@ impl Documents {
     ) -> Result<Documents, StorageError> {
         let mut library = Library::default();
         for change in storage.take_all(RECORD_PREFIX)? {
-            library.merge(change).map_err(|_| StorageError::Damaged(RECORD_PREFIX.into()))?;
+            library.restore(change).map_err(|_| StorageError::Damaged(RECORD_PREFIX.into()))?;
         }
-        library.unsaved.clear();
         digest.send_replace(library.digest);
         let (inbox, arrivals) = mpsc::channel(INBOX_MAX);
         let (pulls, wanted_pulls) = mpsc::channel(PULLS_WAITING_MAX);
@@ -180,6 +179,11 @@ impl Documents {
     /// The shelf's documents, oldest first.
     pub fn read(&self, shelf: &Shelf) -> Vec<(Serial, Arc<Entries>)> {
         self.0.library.lock().read(shelf)
+    }
+
+    /// The last of what [`read`](Documents::read) returns, without the cost of reading the rest.
+    pub fn read_newest(&self, shelf: &Shelf) -> Option<(Serial, Arc<Entries>)> {
+        self.0.library.lock().read_newest(shelf)
     }
 
     /// Fires whenever a document on the shelf changes.

@@ -142,7 +142,7 @@ impl Audit {
         // A newcomer would otherwise write to a first segment that the others have long retired.
         let Log { documents, host, is_alone, .. } = &*self.0;
         let mut changes = documents.watch(&Series::Nodes.shelf());
-        if !is_alone && Series::Nodes.read(documents).is_empty() {
+        if !is_alone && Series::Nodes.read_newest(documents).is_empty() {
             host.clock.timeout(FIRST_PULL_PATIENCE, changes.changed()).await;
         }
         for (id, time, action) in events {
@@ -220,7 +220,8 @@ impl Log {
     }
 
     fn newest_stamp(&self) -> u64 {
-        let stamps = Series::ALL.map(|series| series::newest_stamp(&series.read(&self.documents)));
+        let stamps =
+            Series::ALL.map(|series| series::newest_stamp(&series.read_newest(&self.documents)));
         stamps.into_iter().max().unwrap_or(0)
     }
 
@@ -231,7 +232,10 @@ impl Log {
         let mut refusal = None;
         let queued = self.queue.lock().take(seen, self.now());
         for (series, lines) in queued {
-            let known = series.read(&self.documents);
+            let known = match lines.iter().any(|line| line.once_key.is_some()) {
+                true => series.read(&self.documents),
+                false => series.read_newest(&self.documents),
+            };
             let (changes, random) =
                 (self.documents.changes_in_newest(&series.shelf()), self.host.random());
             for (serial, entries) in series::append(&known, changes, &self.node, lines, random) {

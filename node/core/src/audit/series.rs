@@ -60,6 +60,11 @@ impl Series {
     pub fn read(self, documents: &Documents) -> Segments {
         documents.read(&self.shelf())
     }
+
+    /// Segments that nobody reads stay packed.
+    pub fn read_newest(self, documents: &Documents) -> Segments {
+        documents.read_newest(&self.shelf()).into_iter().collect()
+    }
 }
 
 pub(super) fn newest_stamp(segments: &Segments) -> u64 {
