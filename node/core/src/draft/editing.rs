@@ -81,7 +81,7 @@ impl Editor<'_> {
             let over = vec![fingerprint(tree.value_at(&path).as_ref())];
             self.edit(index, path, value, over)
         };
-        let edits = tree.edits_to(wanted, &Path::default()).into_iter().zip(0..).map(edit);
+        let edits = tree.edits_to(wanted).into_iter().zip(0..).map(edit);
         self.record(edits.collect(), &Vec::from_iter(self.base.pending(self.log)))
     }
 

@@ -319,8 +319,13 @@ fn loading_a_file_makes_the_narrowest_edits() {
     a.set("source/press/cell", "'gone'");
     a.load(&plant("20ms", "BC"));
     assert_eq!(a.edited(), [SAMPLING, "source/press/tags/A", "source/press/tags/C"]);
-    a.load(&plant("50ms", "BA"));
-    assert_eq!(a.edited(), ["source/press/tags"]);
+    let published_alone = |tags| {
+        let text = plant::export(plant("50ms", tags).plant()).replace("press/*", "press/A");
+        plant::compose(&text, |_| unreachable!()).unwrap()
+    };
+    a.move_to(published_alone("AC"));
+    a.load(&published_alone("ABC"));
+    assert_eq!(a.edited(), ["source/press/tags/B"]);
     a.base = Base::default();
     a.load(&plant("50ms", "BA"));
     assert_eq!(a.edited(), ["publisher/live", "source/press"]);
@@ -391,7 +396,12 @@ proptest! {
         for replica in &all {
             prop_assert_eq!(replica.log(), all[0].log());
             prop_assert_eq!(replica.shown(), all[0].shown());
-            prop_assert!(replica.documents.len() <= all.len());
+        }
+        all[0].load(&plant("90ms", "AB"));
+        let writer = all[0].clone();
+        for replica in &mut all {
+            replica.hear(&writer);
+            prop_assert_eq!(replica.documents.len(), 1);
         }
     }
 

@@ -1,4 +1,4 @@
-//! A plant file's content, addressed by path. It knows no key but `name`, so that a new setting
+//! A plant file's content, addressed by path. It knows no setting but `name`, so that a new one
 //! needs nothing here.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -124,14 +124,43 @@ impl Tree {
         branches.0.extend(new.map(|new| (last.clone(), (rank, new))));
     }
 
-    /// The narrowest edits that turn this into `new`, in the order to make them.
-    pub fn edits_to(&self, new: &Tree, path: &Path) -> Vec<(Path, Option<Value>)> {
+    /// The narrowest edits that give this plant the revision of `new`, in the order to make them.
+    pub fn edits_to(&self, new: &Tree) -> Vec<(Path, Option<Value>)> {
+        let mut starred = BTreeSet::new();
+        new.find_starred(&mut starred);
+        let is_ordered = |list: &Path| match &list.0[..] {
+            [_] => false,
+            [.., key] if key == "group" => false,
+            [_, source, key] if key == "tags" => starred.contains(source.as_str()),
+            _ => true,
+        };
+        self.differences(new, &Path::default(), &is_ordered)
+    }
+
+    /// The sources that a writer takes with `source/*`, and so in the order of their tags.
+    fn find_starred<'t>(&'t self, sources: &mut BTreeSet<&'t str>) {
+        match self {
+            Tree::Setting(value) => {
+                let texts = value.as_array().into_iter().flatten().filter_map(Value::as_str);
+                sources.extend(texts.filter_map(|text| text.strip_suffix("/*")));
+            }
+            Tree::Part(branches) | Tree::List(branches) => {
+                branches.0.values().for_each(|(_, tree)| tree.find_starred(sources));
+            }
+        }
+    }
+
+    fn differences(
+        &self,
+        new: &Tree,
+        path: &Path,
+        is_ordered: &impl Fn(&Path) -> bool,
+    ) -> Vec<(Path, Option<Value>)> {
         let whole = || vec![(path.clone(), Some(new.value()))];
         let (old, new) = match (self, new) {
             (Tree::Setting(old), Tree::Setting(new)) if old == new => return Vec::new(),
             (Tree::Part(old), Tree::Part(new)) => (old, new),
-            // The order of the outermost lists means nothing.
-            (Tree::List(old), Tree::List(new)) if path.0.len() == 1 || old.can_grow_into(new) => {
+            (Tree::List(old), Tree::List(new)) if !is_ordered(path) || old.can_grow_into(new) => {
                 (old, new)
             }
             _ => return whole(),
@@ -141,7 +170,9 @@ impl Tree {
         for (name, tree) in new.in_order() {
             let absent_list = matches!(tree, Tree::List(_)).then_some(&no_parts);
             match old.get(name).or(absent_list) {
-                Some(before) => edits.extend(before.edits_to(tree, &path.join(name))),
+                Some(before) => {
+                    edits.extend(before.differences(tree, &path.join(name), is_ordered))
+                }
                 None => edits.push((path.join(name), Some(tree.value()))),
             }
         }
