@@ -277,3 +277,25 @@ fn changes_after<'a>(
         unknown.map(move |(index, c)| (Place { shelf: shelf.clone(), serial, author, index }, c))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_document_is_pulled_whole_and_discarded_only_as_it_was_read() {
+        let shelf = Shelf { name: "shared".into(), keep: 2, durable: true, owner: None };
+        let (mut library, serial) = (Library::default(), Serial(1, 0));
+        let put = |library: &mut Library, key: &str, bytes| {
+            let entries = Entries::from([(key.to_owned(), vec![0; bytes].into())]);
+            library.put(&shelf, serial, Author(1), entries).unwrap();
+            library.read(&shelf).remove(0).1
+        };
+        let (stale, fresh) = (put(&mut library, "a", BATCH_BYTES), put(&mut library, "b", 1));
+        assert_eq!(library.missing_from(&Summary::new()).len(), 2);
+        library.discard(&shelf, serial, &stale);
+        assert_eq!(library.read(&shelf).len(), 1);
+        library.discard(&shelf, serial, &fresh);
+        assert_eq!((library.bytes(), library.digest), (0, 0));
+    }
+}

@@ -3,6 +3,7 @@
 mod audit;
 mod cells;
 mod composer;
+mod draft;
 mod fleet;
 mod outcomes;
 mod plant_parts;
