@@ -7,3 +7,4 @@ mod draft;
 mod fleet;
 mod outcomes;
 mod plant_parts;
+mod tokens;
