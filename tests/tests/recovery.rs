@@ -98,6 +98,8 @@ fn a_survivor_recovers_whether_it_runs_or_not() {
         (recovered.success(), format!("Removed: {}, {}", lost[0].name, lost[1].name));
     assert!(said.contains(&removed) && said.contains("plantmesh join"), "{said}");
     survivor.process().assert_running();
+    let audited: Value = survivor.plantmesh(&["audit", "--action", "recover", "--json"]).json();
+    assert_eq!(audited[0]["detail"], format!("removes {}, {}", lost[0].name, lost[1].name));
     plant.expect_new_life(sent);
     lost[0].launch();
     lost[0].wait_for_failure(&["removed from the mesh"]);
