@@ -20,6 +20,7 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("viewer", "GET", "/api/draft/entries/none"),
     ("viewer", "GET", "/api/draft/diff"),
     ("viewer", "GET", "/api/draft/export"),
+    ("viewer", "GET", "/api/events"),
     ("viewer", "GET", "/api/kv"),
     ("viewer", "GET", "/api/kv/none"),
     ("viewer", "GET", "/api/watch"),
