@@ -244,7 +244,8 @@ fn check_name(name: &str) -> Result<(), TokenError> {
     {
         return Err(TokenError::Name);
     }
-    match [NAMELESS, audit::SYSTEM].iter().any(|taken| taken.eq_ignore_ascii_case(name)) {
+    let taken = [NAMELESS, audit::SYSTEM, audit::STRANGER];
+    match taken.iter().any(|taken| taken.eq_ignore_ascii_case(name)) {
         true => Err(TokenError::Reserved(name.into())),
         false => Ok(()),
     }

@@ -139,7 +139,7 @@ fn every_route_takes_exactly_the_roles_that_it_should() {
     a.invite();
     let events = audit(a);
     for refusal in [
-        "(unknown) credential-refused reading /api/status: a wrong or revoked token",
+        "unknown credential-refused reading /api/status: a wrong or revoked token",
         "viewer role-refused reading /api/tokens: this needs the role admin",
     ] {
         assert!(events.iter().any(|event| event.starts_with(refusal)), "{events:#?}");

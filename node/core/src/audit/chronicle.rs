@@ -15,13 +15,11 @@ use plantmesh_mesh::{Duty, Incident, Member, NodeId, Roster, StorageError};
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use super::queue::BATCH_EVENTS_MAX;
-use super::{Action, DETAIL_BYTES_MAX, SYSTEM};
+use super::{Action, DETAIL_BYTES_MAX, STRANGER, SYSTEM};
 use crate::Node;
 
 /// How many of the mesh's conflicts this node has dealt with.
 const CONFLICTS_SEEN_KEY: &str = "audit/conflicts-seen";
-/// The actor of a call whose credential was refused.
-const STRANGER: &str = "unknown";
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
 /// Leaves room for a key and some words.
 const VALUE_PART_BYTES_MAX: usize = DETAIL_BYTES_MAX - 1024;

@@ -27,6 +27,8 @@ use tokio::sync::Notify;
 
 /// The actor of what a node does by itself.
 pub const SYSTEM: &str = "plantmesh";
+/// The actor of what was refused for want of a valid credential.
+pub const STRANGER: &str = "unknown";
 /// Longer text is cut, and ends in an ellipsis.
 const NAME_BYTES_MAX: usize = 200;
 const DETAIL_BYTES_MAX: usize = 4096;

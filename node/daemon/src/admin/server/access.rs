@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::MethodRouter;
 use futures_util::{StreamExt, stream};
 use plantmesh_core::Node;
-use plantmesh_core::audit::{Action, AuditError};
+use plantmesh_core::audit::{Action, AuditError, STRANGER};
 use plantmesh_core::tokens::{NAMELESS, Role, Token, Tokens};
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
@@ -22,8 +22,6 @@ use super::{FATE_UNKNOWN, Refusal};
 use crate::admin::USER_HEADER;
 
 const NAME_BYTES_MAX: usize = 128;
-/// The actor of a request without a valid token.
-const STRANGER: &str = "(unknown)";
 /// Past this many changes under way, another waits for its turn.
 const CHANGES_MAX: usize = 4096;
 
