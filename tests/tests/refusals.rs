@@ -93,7 +93,9 @@ fn only_their_owner_can_read_a_nodes_files() {
             assert!(files.contains(&node.dir.join(secret)), "{secret} is not in {files:?}");
         }
         for path in files.iter().chain([&node.dir]) {
-            let mode = path.metadata().unwrap().permissions().mode();
+            // The node deletes the file of an audit event once it has the event in its log.
+            let Ok(metadata) = path.metadata() else { continue };
+            let mode = metadata.permissions().mode();
             assert_eq!(mode & 0o077, 0, "{} has mode {mode:o}", path.display());
         }
     }
