@@ -5,6 +5,7 @@ mod cells;
 mod composer;
 mod draft;
 mod fleet;
+mod history;
 mod outcomes;
 mod plant_parts;
 mod tokens;

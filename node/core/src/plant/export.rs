@@ -250,3 +250,24 @@ fn render_section(text: &mut String, prefix: &str, schema: &Schema, table: &Tabl
         render_section(text, &format!("{path}."), schema, table);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tags_that_a_tags_file_has_no_room_for_stay_inline() {
+        let tag = |name: &str| Tag { name: name.into(), node: "i=1".into(), data_type: None };
+        let source = Source {
+            name: "press".into(),
+            endpoint: "opc.tcp://press:4840".into(),
+            cell: "default".into(),
+            sampling: Duration::from_secs(1),
+            tags: ["a", "b", "c"].map(tag).into(),
+        };
+        let file = "name,node,type\nb,i=1,\nc,i=1,\n";
+        assert_eq!(split_tags(&source, file.len()), (&source.tags[..1], file.into()));
+        assert_eq!(split_tags(&source, file.len() - 1).0.len(), 2);
+        assert_eq!(split_tags(&source, 0).0.len(), 3);
+    }
+}
