@@ -149,7 +149,7 @@ proptest! {
         let (text, files) = export_files(artifact.plant());
         prop_assert_eq!(composed(&text, &files), artifact, "{}{:?}", text, files);
         let mut rows = files.values().flat_map(|file| file.lines());
-        prop_assert!(!rows.any(|row| row.trim_start_matches('"').starts_with(['=', '+', '-', '@'])));
+        prop_assert!(!rows.any(|row| row.strip_prefix('"').unwrap_or(row).starts_with(['=', '+', '-', '@'])));
     }
 
     #[test]
@@ -196,6 +196,13 @@ const PLANT: &str = r#"
 fn diff_after(from: &str, to: &str) -> Diff {
     let [old, new] = [PLANT, &PLANT.replace(from, to)].map(|text| composed(text, &BTreeMap::new()));
     diff(old.plant(), new.plant())
+}
+
+#[test]
+fn an_export_lists_tags_in_the_order_that_a_writer_takes_them() {
+    let text = export(composed(&PLANT.replace("Count", "Total"), &BTreeMap::new()).plant());
+    let expected = "tags = [\n  { name = \"Total\", node = \"i=2\" },\n  { name = \"Force\"";
+    assert!(text.contains(expected) && text.contains(r#"tags = ["press/*"]"#), "{text}");
 }
 
 #[test]

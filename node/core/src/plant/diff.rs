@@ -26,8 +26,8 @@ pub struct Change {
     pub kind: Part,
     /// Its own name after those of the parts around it: `press/Count`, `live/fast/press`.
     pub name: String,
-    /// The settings that differ, as a plant file spells them. `order` names the parts within it,
-    /// if those that stay have changed places.
+    /// The settings that differ, as a plant file spells them. A group has `order`, the names of
+    /// its writers, if those that stay have changed places.
     pub old: Table,
     pub new: Table,
 }
@@ -72,7 +72,7 @@ pub enum Effect {
     SourceReconnects,
 }
 
-/// Both plants must obey the rules, as those of artifacts do.
+/// Both plants must be those of artifacts, or empty.
 pub fn diff(old: &Plant, new: &Plant) -> Diff {
     let mut differ = Differ {
         sources: [Sources::of(old), Sources::of(new)],
@@ -103,7 +103,7 @@ impl<'p> Differ<'p> {
             return;
         }
         let tags = sides.map(|side| Some(&side?.tags));
-        self.record(Part::Source, name, with_order(sides.map(|s| s.map(source_settings)), tags));
+        self.record(Part::Source, name, sides.map(|side| side.map(source_settings)));
         for (tag, sides) in paired(tags).filter(|(_, [old, new])| old != new) {
             self.record(Part::Tag, &format!("{name}/{tag}"), sides.map(|s| s.map(tag_settings)));
         }
@@ -122,7 +122,7 @@ impl<'p> Differ<'p> {
         let settings = sides.map(|side| side.map(publisher_settings));
         let is_changed = settings[0] != settings[1];
         let [old_cell, new_cell] = sides.map(|side| Some(&side?.cell));
-        self.record(Part::Publisher, name, with_order(settings, groups));
+        self.record(Part::Publisher, name, settings);
         for (group, sides) in paired(groups) {
             let (name, count) = (format!("{name}/{group}"), self.diff.changes.len());
             self.group(&name, sides);
@@ -208,20 +208,17 @@ fn paired<T: Named>(lists: Sides<'_, Vec<T>>) -> impl Iterator<Item = (&str, Sid
     pairs.into_iter().chain(left.into_iter().map(|(name, item)| (name, [Some(item), None])))
 }
 
-/// Adds `order` to both sides' settings if the children that stay have changed places.
-fn with_order<T: Named>(
-    mut settings: [Option<Table>; 2],
-    children: Sides<Vec<T>>,
-) -> [Option<Table>; 2] {
+/// Adds `order` to a group's settings if the writers that stay have changed places.
+fn with_order(mut settings: [Option<Table>; 2], writers: Sides<Vec<Writer>>) -> [Option<Table>; 2] {
     let ([Some(old), Some(new)], [Some(old_settings), Some(new_settings)]) =
-        (children, &mut settings)
+        (writers, &mut settings)
     else {
         return settings;
     };
-    let places: BTreeMap<&str, usize> = old.iter().map(T::name).zip(0..).collect();
-    if !new.iter().filter_map(|child| places.get(child.name())).is_sorted() {
-        old_settings.insert("order".into(), list(old.iter().map(T::name)));
-        new_settings.insert("order".into(), list(new.iter().map(T::name)));
+    let places: BTreeMap<&str, usize> = old.iter().map(Writer::name).zip(0..).collect();
+    if !new.iter().filter_map(|writer| places.get(writer.name())).is_sorted() {
+        old_settings.insert("order".into(), list(old.iter().map(Writer::name)));
+        new_settings.insert("order".into(), list(new.iter().map(Writer::name)));
     }
     settings
 }

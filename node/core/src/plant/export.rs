@@ -25,16 +25,17 @@ pub fn export(plant: &Plant) -> String {
 
 /// What [`export`] prints.
 pub fn export_table(plant: &Plant) -> Table {
-    plant_table(plant, |source| source_table(source, &source.tags))
+    plant_table(plant, source_table)
 }
 
 /// A plant file, and its tags files by name.
 pub fn export_files(plant: &Plant) -> (String, BTreeMap<String, String>) {
     let (mut files, mut room) = (BTreeMap::new(), TAGS_FILES_BYTES_MAX);
-    let table = plant_table(plant, |source| {
-        let (inline, rows) = split_tags(source, room);
+    let table = plant_table(plant, |source, tags| {
+        let has_file_name = source.name.len() <= FILE_STEM_BYTES_MAX;
+        let (inline, rows) = split_tags(tags, if has_file_name { room } else { 0 });
         let mut table = source_table(source, inline);
-        if inline.len() < source.tags.len() {
+        if inline.len() < tags.len() {
             let name = format!("{}.csv", source.name);
             room -= rows.len();
             table.insert("tags-file".into(), name.as_str().into());
@@ -45,7 +46,7 @@ pub fn export_files(plant: &Plant) -> (String, BTreeMap<String, String>) {
     (render(&table), files)
 }
 
-fn plant_table(plant: &Plant, source_table: impl FnMut(&Source) -> Table) -> Table {
+fn plant_table(plant: &Plant, mut source_table: impl FnMut(&Source, &[&Tag]) -> Table) -> Table {
     let sources = Sources::of(plant);
     let writer = |writer: &Writer| {
         let tags = sources.references(&writer.fields);
@@ -58,15 +59,16 @@ fn plant_table(plant: &Plant, source_table: impl FnMut(&Source) -> Table) -> Tab
         let groups = publisher.groups.iter().map(group);
         named(&publisher.name, publisher_settings(publisher), "group", groups)
     };
+    let source = |source: &Source| source_table(source, &sources.tags(source));
     // Without `source = []`, a plant of nothing would be an empty file, which is refused.
-    let mut root = table([("source", list(plant.sources.iter().map(source_table)))]);
+    let mut root = table([("source", list(plant.sources.iter().map(source)))]);
     if !plant.publishers.is_empty() {
         root.insert("publisher".into(), list(plant.publishers.iter().map(publisher)));
     }
     root
 }
 
-fn source_table(source: &Source, inline: &[Tag]) -> Table {
+fn source_table(source: &Source, inline: &[&Tag]) -> Table {
     let tags = inline.iter().map(|tag| {
         let mut table = tag_settings(tag);
         table.insert("name".into(), tag.name.as_str().into());
@@ -158,46 +160,71 @@ fn duration(duration: Duration) -> Value {
     format!("{}{unit}", nanos / size).into()
 }
 
-/// A plant's sources by name, to put names to fields.
-pub(super) struct Sources<'p>(pub BTreeMap<&'p str, &'p Source>);
+/// A plant's sources by name, each with the order in which a plant file lists its tags.
+pub(super) struct Sources<'p>(BTreeMap<&'p str, (&'p Source, Vec<usize>)>);
 
 impl<'p> Sources<'p> {
+    /// An artifact sorts the tags. The order in which most writers take them all lets `source/*`
+    /// stand for them again.
     pub fn of(plant: &'p Plant) -> Self {
-        Self(plant.sources.iter().map(|source| (source.name.as_str(), source)).collect())
+        let sorted = |s: &'p Source| (s.name.as_str(), (s, Vec::from_iter(0..s.tags.len())));
+        let mut sources = BTreeMap::from_iter(plant.sources.iter().map(sorted));
+        let groups = plant.publishers.iter().flat_map(|publisher| &publisher.groups);
+        let writers = groups.flat_map(|group| &group.writers);
+        let mut uses: BTreeMap<(&str, Vec<usize>), usize> = BTreeMap::new();
+        // A writer has no tag twice, so a run that is long enough has them all.
+        for (name, order) in writers.flat_map(|writer| runs(&writer.fields)) {
+            if order.len() == sources[name].1.len() {
+                *uses.entry((name, order)).or_default() += 1;
+            }
+        }
+        let mut uses = Vec::from_iter(uses);
+        uses.sort_by_key(|(_, count)| *count);
+        for ((name, order), _) in uses {
+            sources.entry(name).and_modify(|source| source.1 = order);
+        }
+        Self(sources)
+    }
+
+    fn tags(&self, source: &'p Source) -> Vec<&'p Tag> {
+        self.0[source.name.as_str()].1.iter().map(|tag| &source.tags[*tag]).collect()
     }
 
     /// The names of the field's source and tag.
     pub fn name(&self, field: &Field) -> (&'p str, &'p str) {
-        let source = self.0[field.source.as_str()];
+        let (source, _) = self.0[field.source.as_str()];
         (&source.name, &source.tags[field.tag].name)
     }
 
     /// A writer's `tags`, with `source/*` wherever it fits.
-    pub fn references(&self, mut fields: &[Field]) -> Vec<String> {
+    pub fn references(&self, fields: &[Field]) -> Vec<String> {
         let mut references = Vec::new();
-        while let Some(first) = fields.first() {
-            let (source, tag) = self.name(first);
-            let count = self.0[source].tags.len();
-            let is_next =
-                |(field, tag): (&Field, usize)| field.tag == tag && field.source == source;
-            let is_all = fields.get(..count).is_some_and(|run| run.iter().zip(0..).all(is_next));
-            let (tag, taken) = if is_all && count > 1 { ("*", count) } else { (tag, 1) };
-            references.push(format!("{source}/{tag}"));
-            fields = &fields[taken..];
+        for (name, tags) in runs(fields) {
+            let (source, order) = &self.0[name];
+            if tags.len() > 1 && tags == *order {
+                references.push(format!("{name}/*"));
+            } else {
+                references.extend(tags.iter().map(|t| format!("{name}/{}", source.tags[*t].name)));
+            }
         }
         references
     }
 }
 
+/// Each run of fields from one source, as its name and their tags.
+fn runs(fields: &[Field]) -> impl Iterator<Item = (&str, Vec<usize>)> {
+    let runs = fields.chunk_by(|a, b| a.source == b.source);
+    runs.map(|run| (run[0].source.as_str(), run.iter().map(|field| field.tag).collect()))
+}
+
 /// The tags that stay inline, and a tags file of at most `room` bytes with those after them.
-fn split_tags(source: &Source, room: usize) -> (&[Tag], String) {
+fn split_tags<'a, 'p>(tags: &'a [&'p Tag], room: usize) -> (&'a [&'p Tag], String) {
     // A cell loses the spaces at its ends, and a spreadsheet runs what starts like a formula.
     let survives =
         |tag: &&Tag| tag.node.trim() == tag.node && !tag.name.starts_with(['=', '+', '-', '@']);
-    let movable = source.tags.iter().rev().take_while(survives);
-    let count = if source.name.len() > FILE_STEM_BYTES_MAX { 0 } else { movable.count() };
+    let count = tags.iter().copied().rev().take_while(survives).count();
     let (mut writer, mut starts) = (csv::Writer::from_writer(Vec::new()), Vec::new());
-    for tag in &source.tags[source.tags.len() - count..] {
+    for tag in &tags[tags.len() - count..] {
         starts.push(writer.get_ref().len());
         let row = [tag.name.as_str(), &tag.node, tag.data_type.map_or("", BuiltInType::name)];
         writer.write_record(row).and_then(|()| Ok(writer.flush()?)).expect("it writes to memory");
@@ -205,7 +232,7 @@ fn split_tags(source: &Source, room: usize) -> (&[Tag], String) {
     let rows = str::from_utf8(writer.get_ref()).expect("every cell is text");
     starts.retain(|start| TAGS_FILE_HEADER.len() + rows.len() - start <= room);
     let kept = &rows[starts.first().copied().unwrap_or(rows.len())..];
-    (&source.tags[..source.tags.len() - starts.len()], [TAGS_FILE_HEADER, kept].concat())
+    (&tags[..tags.len() - starts.len()], [TAGS_FILE_HEADER, kept].concat())
 }
 
 /// The tables that get a `[[heading]]`: the path of each, and its keys.
@@ -228,9 +255,10 @@ fn render_section(text: &mut String, prefix: &str, schema: &Schema, table: &Tabl
     entries.sort_by_key(|(key, _)| schema.keys().take_while(|known| known != key).count());
     let mut sections = Vec::new();
     for (key, value) in entries {
-        let is_known = schema.keys().any(|known| known == key);
-        let key = if is_known { key.clone() } else { Value::from(key.as_str()).to_string() };
-        let section = SECTIONS.iter().find(|(path, _)| path.strip_prefix(prefix) == Some(&key));
+        // toml offers no other way to spell a key.
+        let line = self::table([(key, 0.into())]).to_string();
+        let key = line.trim_end().trim_end_matches(" = 0");
+        let section = SECTIONS.iter().find(|(path, _)| path.strip_prefix(prefix) == Some(key));
         match (value, section) {
             (Value::Array(items), Some(section))
                 if !items.is_empty() && items.iter().all(Value::is_table) =>
@@ -258,16 +286,10 @@ mod tests {
     #[test]
     fn the_tags_that_a_tags_file_has_no_room_for_stay_inline() {
         let tag = |name: &str| Tag { name: name.into(), node: "i=1".into(), data_type: None };
-        let source = Source {
-            name: "press".into(),
-            endpoint: "opc.tcp://press:4840".into(),
-            cell: "default".into(),
-            sampling: Duration::from_secs(1),
-            tags: ["a", "b", "c"].map(tag).into(),
-        };
-        let file = "name,node,type\nb,i=1,\nc,i=1,\n";
-        assert_eq!(split_tags(&source, file.len()), (&source.tags[..1], file.into()));
-        assert_eq!(split_tags(&source, file.len() - 1).0.len(), 2);
-        assert_eq!(split_tags(&source, 0).0.len(), 3);
+        let tags = ["a", "b", "c"].map(tag);
+        let (tags, file) = (tags.each_ref(), "name,node,type\nb,i=1,\nc,i=1,\n");
+        assert_eq!(split_tags(&tags, file.len()), (&tags[..1], file.into()));
+        assert_eq!(split_tags(&tags, file.len() - 1).0.len(), 2);
+        assert_eq!(split_tags(&tags, 0).0.len(), 3);
     }
 }
