@@ -178,6 +178,14 @@ fn a_rollback_deploys_an_earlier_revision_and_is_audited() {
     assert_eq!(event.actor, "operator");
     assert_has(&event.detail, &[&format!("to {}: deployment {}", first.id, back.id)]);
 
+    // The resolver turns down a name of this length without asking anyone.
+    let nowhere = format!("opc.udp://{}invalid", "nowhere.".repeat(40));
+    let refused = file(plant_text(&port, "1s").replace("opc.udp://127.0.0.1", &nowhere));
+    node.plantmesh(&["deploy", &refused]).assert_refused(&["partially failed"]);
+    let report: Value = ask(node, &["rollback"]);
+    assert_eq!([&report["outcome"], &report["revision"]], ["sealed", &second.revision]);
+    assert_has(&events("deployment-partially-failed")[0].detail, &["a refused it", "nowhere"]);
+
     let revisions = ["4s", "5s"].map(|sampling| artifact(&plant_text(&port, sampling)));
     revisions.iter().cycle().take(20).for_each(|artifact| drop(begin(node, artifact)));
     assert_eq!(ask::<Vec<Value>>(node, &["deployments"]).len(), 20);
