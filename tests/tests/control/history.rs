@@ -184,7 +184,8 @@ fn a_rollback_deploys_an_earlier_revision_and_is_audited() {
     node.plantmesh(&["deploy", &refused]).assert_refused(&["partially failed"]);
     let report: Value = ask(node, &["rollback"]);
     assert_eq!([&report["outcome"], &report["revision"]], ["sealed", &second.revision]);
-    assert_has(&events("deployment-partially-failed")[0].detail, &["a refused it", "nowhere"]);
+    let event = wait_for("the refusal's event", || events("deployment-partially-failed").pop());
+    assert_has(&event.detail, &["a refused it", "nowhere"]);
 
     let revisions = ["4s", "5s"].map(|sampling| artifact(&plant_text(&port, sampling)));
     revisions.iter().cycle().take(20).for_each(|artifact| drop(begin(node, artifact)));
@@ -231,6 +232,8 @@ fn deployments_warn_of_cells_and_the_loser_of_two_is_audited_once() {
     let (loser, winner) = (rivals.iter().min().unwrap(), rivals.iter().max().unwrap());
 
     let events = wait_for("the same outcomes in every node's audit log", || {
+        // An operator's action makes a node write the events that it has queued.
+        cluster.nodes.iter().for_each(|node| drop(node.plantmesh(&["kv", "put", "k", "v"])));
         let read = |node| ask::<Vec<Event>>(node, &["audit", "--action", "deployment"]);
         let logs = Vec::from_iter(cluster.nodes.iter().map(read));
         (logs[0].len() >= 4 && logs.iter().all(|log| *log == logs[0])).then(|| logs[0].clone())
