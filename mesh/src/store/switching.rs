@@ -80,6 +80,7 @@ impl Store {
         loop {
             let found: Vec<_> = self.keyspace(|Keyspace { switches, .. }| {
                 let numbered = (switches.conflicts_dropped..).zip(&switches.conflicts);
+                let numbered = numbered.filter(|(_, conflict)| self.shows(&conflict.key));
                 numbered.filter(|(n, _)| *n >= first).map(|(n, c)| (n, c.clone())).collect()
             });
             if !found.is_empty() {
