@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use plantmesh_mesh::Timing;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -51,6 +51,9 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> Scenario {
     }
     dice.bunch(&mut scenario.events, timing.ttl());
     scenario.events.extend(dice.worst_cases());
+    if dice.rng.random_bool(0.2) {
+        scenario.events.extend(dice.split_deployments());
+    }
     let (resuming, settling) = if timing == Timing::Relaxed { (24, 28) } else { (11, 10) };
     let majority_at = CHAOS + Duration::from_secs(1);
     let all_at = majority_at + Duration::from_secs(resuming);
@@ -121,6 +124,35 @@ impl Dice {
         self.weighted(&[(one, 12), (two, 4), (vec![Target::All], all_weight)])
     }
 
+    fn change(&mut self) -> Change {
+        use Change::*;
+        let changes = [Nothing, Sampling, Interval, MoveWriters, Publisher, Refused, Draft];
+        self.weighted(&changes.map(|change| (change, 1)))
+    }
+
+    /// One node is cut off, and both sides deploy; half the time in strong mode.
+    fn split_deployments(&mut self) -> Vec<Event> {
+        let (mut nodes, at) = (self.nodes.clone(), millis(self.rng.random_range(3000..30_000)));
+        nodes.shuffle(&mut self.rng);
+        let sides = Vec::from_iter(nodes.into_iter().take(2).map(Target::Node));
+        let lasting = Some(self.span(millis(1000), millis(8000)));
+        let mut events = vec![Event { at, lasting, action: Action::Isolate(sides[..1].into()) }];
+        if self.rng.random_bool(0.5) {
+            let operation = Operation::Switch { to: Consistency::Strong, force: false };
+            let action = Action::Operate { node: self.target(), operation };
+            events.push(Event { at: at - millis(2000), lasting: None, action });
+        }
+        for node in sides {
+            let action = Action::Deploy { node, change: self.change() };
+            events.push(Event {
+                at: at + self.span(millis(1), millis(1000)),
+                lasting: None,
+                action,
+            });
+        }
+        events
+    }
+
     fn event(&mut self, kind: usize, ttl: Duration) -> Option<Event> {
         let at = millis(self.rng.random_range(0..CHAOS.as_millis() as u64));
         let mut lasting = Some(self.span(ttl / 4, Duration::from_secs(20)));
@@ -179,11 +211,7 @@ impl Dice {
             }
             18 => Action::OutputOutage(self.targets(0)),
             17 => Action::Garble(vec![self.target()]),
-            _ => {
-                use Change::*;
-                let changes = [Nothing, Sampling, Interval, MoveWriters, Publisher, Refused];
-                Action::Deploy { node: self.target(), change: *changes.choose(&mut self.rng)? }
-            }
+            _ => Action::Deploy { node: self.target(), change: self.change() },
         };
         let is_instant = match action {
             Action::Operate { operation, .. } => operation != Operation::Drain,

@@ -94,7 +94,7 @@ fn alter(plant: &mut Plant, base: &Plant, change: Change, refuser: usize) -> Opt
         Some(Publisher { name: name.into(), publisher_id, ..publisher })
     };
     match change {
-        Change::Nothing => {}
+        Change::Nothing | Change::Draft => {}
         Change::Sampling => plant.sources.first_mut()?.sampling += Duration::from_millis(1),
         Change::Interval => {
             let group = first_group(plant)?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use plantmesh_core::plant::Artifact;
 
-use crate::checks::{agreement, secrets};
+use crate::checks::{agreement, primary, secrets};
 use crate::observer::Observer;
 use crate::record::{Promise, Record};
 use crate::scenario::{Action, Scenario};
@@ -62,8 +62,6 @@ async fn simulate(scenario: &Scenario, plant: Artifact, seed: u64) -> Record {
         _ => None,
     });
     let world = World::new(scenario, seed, Observer::new(&plant, drifts.fold(0.0, f64::max)));
-    world.ledger.lock().closes =
-        scenario.duration.saturating_sub(agreement::settling_time(scenario.timing));
     label_logs(world.clone());
     let mut director = Director::new(world.clone(), plant.clone());
     if tokio::time::timeout(SET_UP_PATIENCE, director.set_up(&scenario.nodes)).await.is_ok() {
@@ -103,7 +101,13 @@ fn conclude(world: &World, scenario: &Scenario, seed: u64, revision: &str) -> Re
     let mut observer = std::mem::take(&mut *world.observer.lock());
     let settled = agreement::settled(world, observer.last_change);
     agreement::judge(world, &settled, &observer.deployments, &mut observer.findings);
-    world.ledger.lock().judge(world, &settled, &mut observer.findings);
+    if agreement::is_whole(world, &settled) {
+        world.ledger.lock().judge(world, &settled, &mut observer.findings);
+        world.audited.lock().judge(world, &settled, &mut observer.findings);
+        world.edits.lock().judge(world, &settled, &mut observer.findings);
+        world.issued.lock().judge(world, &settled, &mut observer.findings);
+        primary::judge_settled(world, &mut observer.findings);
+    }
     secrets::judge(world, &settled, &mut observer.findings);
     world.store.lock().judge(world.now(), &mut observer.findings);
     for deployment in &mut observer.deployments {

@@ -41,6 +41,16 @@ pub enum Promise {
     P6,
     P8,
     P9,
+    #[serde(rename = "strong-mode")]
+    StrongMode,
+    #[serde(rename = "draft")]
+    Draft,
+    #[serde(rename = "audit")]
+    Audit,
+    #[serde(rename = "tokens")]
+    Tokens,
+    #[serde(rename = "primary")]
+    Primary,
     #[serde(rename = "quarantine")]
     Quarantine,
     #[serde(rename = "secrets")]
@@ -62,6 +72,11 @@ impl Promise {
             Promise::P4 => "Strong keys are linearizable, and acknowledged writes survive.",
             Promise::P5 => "Eventual keys take writes anywhere and converge; no switch loses one.",
             Promise::P9 => "What a node holds depends on the plant's size, and not on its age.",
+            Promise::StrongMode => "In strong mode a minority refuses to deploy or edit the draft.",
+            Promise::Draft => "Edits to the draft merge, and no acknowledged one is lost.",
+            Promise::Audit => "Every node's audit log holds each acknowledged action once.",
+            Promise::Tokens => "An admin token works on every node until it is revoked.",
+            Promise::Primary => "A cell never has two primaries, and a healthy one has one.",
             Promise::Quarantine => "A node that has gone back in time is turned away.",
             Promise::Secrets => "Every member can read a secret, and no disk shows it.",
             Promise::P6 => "All nodes agree on the revision and on each deployment's outcome.",

@@ -30,14 +30,18 @@ pub(crate) fn settled(world: &World, last_change: Duration) -> Vec<usize> {
     settled
 }
 
+/// Otherwise the others may hold the quorum, or what these nodes lack.
+pub(crate) fn is_whole(world: &World, settled: &[usize]) -> bool {
+    settled.len() == world.members().len() && world.machines().iter().all(|m| !m.is_departing())
+}
+
 pub(crate) fn judge(
     world: &World,
     settled: &[usize],
     deployments: &[DeploymentRecord],
     findings: &mut Findings,
 ) {
-    let is_whole = settled.len() == world.members().len()
-        && world.machines().iter().all(|m| !m.is_departing());
+    let is_whole = is_whole(world, settled);
     // What only a lost machine had is lost with it.
     let survives = |report: &&DeploymentReport| {
         world.machines().iter().any(|m| m.name == report.author && m.is_member())

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use plantmesh_core::audit::Filter;
 use plantmesh_mesh::Footprint;
 
 use super::Findings;
@@ -16,6 +17,11 @@ const LOG_ENTRIES_MAX: usize = 1500;
 const DEPLOYMENTS_KEPT: usize = 20;
 /// A generation of a node's heartbeat and of its eventual keys.
 const DOCUMENT_BYTES_PER_NODE: usize = 192 << 10;
+/// The tags that the editors of the draft may add to the plant.
+const DRAFTED_BYTES: usize = 1024;
+const AUDIT_EVENTS_MAX: usize = 110_000;
+/// For one that has a batch to itself.
+const AUDIT_EVENT_BYTES: usize = 512;
 /// Gossip forgets a dead run well within this many rounds.
 const GOSSIP_MEMORY_ROUNDS: u32 = 125;
 
@@ -34,8 +40,10 @@ pub(crate) fn judge(
     let Footprint { log_entries, document_bytes, eventual_versions, gossip_entries } =
         node.mesh().footprint();
     let nodes = node.mesh().roster().borrow().members().count();
-    let documents_max =
-        DEPLOYMENTS_KEPT * (artifact_bytes * 3 + 1024 * nodes) + DOCUMENT_BYTES_PER_NODE * nodes;
+    let audit_events = node.audit().events(&Filter::default()).len();
+    let documents_max = DEPLOYMENTS_KEPT * ((artifact_bytes + DRAFTED_BYTES) * 3 + 1024 * nodes)
+        + DOCUMENT_BYTES_PER_NODE * nodes
+        + AUDIT_EVENT_BYTES * audit_events;
     let memory = world.timing.gossip() * GOSSIP_MEMORY_ROUNDS;
     let recently = world.now().saturating_sub(memory);
     // A node that thaws tells the others of the runs that it knew when it froze.
@@ -47,6 +55,7 @@ pub(crate) fn judge(
         ("bytes of documents", document_bytes, documents_max),
         // Deletions stay while a node that is away may hold what they hide.
         ("versions of eventual keys", eventual_versions, 8 * KEYS_MAX * (nodes + 1)),
+        ("audit events", audit_events, AUDIT_EVENTS_MAX),
         ("gossip entries", gossip_entries, runs),
         ("bytes on disk", machine.disk.size(), (4 << 20) + 6 * documents_max),
     ];

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use plantmesh_mesh::Mesh;
 use plantmesh_mesh::store::StoreError;
 
-use super::Findings;
+use super::{Findings, pace};
 use crate::record::Promise;
 use crate::world::World;
 
@@ -33,12 +33,10 @@ struct Life {
 #[derive(Default)]
 pub(crate) struct Ledger {
     keys: BTreeMap<String, Life>,
-    /// Clients stop here, so that the nodes have time to agree.
-    pub closes: Duration,
 }
 
 impl Ledger {
-    /// `settled` are the nodes that have had that time.
+    /// `settled` are all the members, and have had time to agree.
     pub fn judge(&self, world: &World, settled: &[usize], findings: &mut Findings) {
         let mut violated = |detail| findings.violated(Promise::P5, world.now(), detail);
         let stores = settled.iter().filter_map(|index| {
@@ -48,12 +46,6 @@ impl Ledger {
         let stores: Vec<_> = stores.collect();
         let Some((first, store)) = stores.first() else { return };
         let (keys, consistency) = (store.list_local(PREFIX), store.consistency());
-        // The others may hold the quorum, and so keep these nodes from following a switch.
-        if settled.len() < world.members().len()
-            || world.machines().iter().any(|m| m.is_departing())
-        {
-            return;
-        }
         for (name, _) in stores.iter().filter(|(_, other)| other.list_local(PREFIX) != keys) {
             violated(format!("{name} and {first} hold different keys"));
         }
@@ -86,13 +78,8 @@ impl Ledger {
 /// Runs inside a node's process, and dies with it.
 pub(crate) async fn run_client(world: Arc<World>, node: usize, mesh: Mesh) {
     let (store, host, machine) = (mesh.store(), mesh.host(), world.machine(node));
-    loop {
-        let pace = PACE * world.machines().len() as u32;
-        host.clock.sleep(pace * (host.random() % 200) as u32 / 100).await;
+    while pace(&world, host, PACE).await {
         let began = world.now();
-        if began >= world.ledger.lock().closes {
-            return;
-        }
         let before = store.consistency();
         let seen = store.list_local(PREFIX).into_keys().filter(|key| key != CONTENDED);
         let seen: Vec<String> = seen.collect();

@@ -1,6 +1,6 @@
 //! One secret is set at the start. Whatever happens, members can read it and no disk shows it.
 
-use super::Findings;
+use super::{Findings, agreement};
 use crate::record::Promise;
 use crate::world::World;
 
@@ -17,7 +17,7 @@ pub(crate) fn judge(world: &World, settled: &[usize], findings: &mut Findings) {
             );
         }
     }
-    if settled.len() < world.members().len() || world.machines().iter().any(|m| m.is_departing()) {
+    if !agreement::is_whole(world, settled) {
         return;
     }
     let has_left = world.machines().iter().any(|machine| machine.has_departed());

@@ -5,6 +5,7 @@ use std::fmt;
 
 use console::style;
 use plantmesh_core::diagnostic::printable;
+use plantmesh_core::report::DeploymentReport;
 use plantmesh_sim::record::{FaultKind, Promise, Record, Violation};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,8 @@ pub struct Summary {
     pub wall_s: f64,
     #[serde(flatten)]
     pub counts: Counts,
+    /// Those that were acknowledged, oldest first. The first is the set-up's.
+    pub deployments: Vec<DeploymentReport>,
     /// When an event had no effect, in seconds, and why.
     pub passed_over: Vec<(f64, String)>,
     pub violations: Vec<Violation>,
@@ -49,6 +52,7 @@ impl Summary {
             simulated_s: record.scenario.duration.as_secs_f64(),
             wall_s: record.wall.as_secs_f64(),
             counts,
+            deployments: record.deployments.iter().map(|it| it.report.clone()).collect(),
             passed_over: record
                 .passed_over
                 .iter()
@@ -104,7 +108,7 @@ impl Counts {
                 0 => style("not put to the test").yellow(),
                 _ => style("held").green(),
             };
-            writeln!(f, "  {:<10} {verdict:<20} {}", name(promise), promise.statement())?;
+            writeln!(f, "  {:<11} {verdict:<20} {}", name(promise), promise.statement())?;
         }
         writeln!(f)
     }

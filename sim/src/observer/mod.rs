@@ -10,8 +10,7 @@ use plantmesh_core::plant::{Artifact, Group, Publisher};
 use plantmesh_core::publishing::{Role, lease_key};
 use plantmesh_core::report::{DeploymentReport, Outcome};
 
-use crate::checks::bounds;
-use crate::checks::{Counter, Findings, StreamJudge};
+use crate::checks::{Counter, Findings, StreamJudge, bounds, primary};
 use crate::record::{DeploymentRecord, FaultKind, NodeRecord, Promise, Topology};
 use crate::world::{Machine, World};
 
@@ -92,6 +91,7 @@ impl Observer {
         for machine in world.machines().iter() {
             self.note_revision(world, machine);
         }
+        primary::judge_now(world, &mut self.findings);
         if world.now() >= self.next_bounds_check {
             self.next_bounds_check = world.now() + BOUNDS_CHECK_EVERY;
             for machine in world.machines().iter() {

@@ -213,4 +213,6 @@ pub enum Change {
     Publisher,
     /// For this deployment only, a publisher that one node cannot open.
     Refused,
+    /// The node's draft, with the tags that the simulated editors have added.
+    Draft,
 }

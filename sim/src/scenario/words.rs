@@ -10,13 +10,14 @@ pub(super) const ROLES: [(&str, Target); 4] = [
     ("all", Target::All),
 ];
 
-pub(super) const CHANGES: [(&str, Change); 6] = [
+pub(super) const CHANGES: [(&str, Change); 7] = [
     ("nothing", Change::Nothing),
     ("sampling", Change::Sampling),
     ("interval", Change::Interval),
     ("move-writers", Change::MoveWriters),
     ("publisher", Change::Publisher),
     ("refused", Change::Refused),
+    ("draft", Change::Draft),
 ];
 
 pub(super) const MODES: [(&str, Consistency); 3] = [

@@ -9,7 +9,7 @@ use plantmesh_core::plant::Artifact;
 use super::faults::{Blow, Effect, Fault, Trap};
 use super::machine::Kind;
 use super::{Machine, World, operator};
-use crate::checks::secrets;
+use crate::checks::{minority, secrets};
 use crate::plant::{DEADLINE, Variants, cells};
 use crate::record::FaultKind;
 use crate::scenario::{Action, Change, Event, Links, Operation, Target};
@@ -58,7 +58,7 @@ impl Director {
             .await
             .is_none()
         {}
-        deploy(world, &world.machine(0), self.base.clone());
+        deploy(world, &world.machine(0), Some(self.base.clone()));
         while !all(&|node| node.artifact().is_some())
             || !world.observer.lock().hears_every_stream(world)
         {
@@ -181,26 +181,44 @@ impl Director {
     fn deploy_change(&mut self, target: &Target, change: Change) {
         let world = &self.world;
         let refuser = world.random(world.machines().len());
-        if let Some(machine) =
-            resolve(world, std::slice::from_ref(target)).iter().find(|m| m.is_running())
-            && let Some(artifact) = self.variants.next(change, refuser)
-        {
+        let machines = resolve(world, std::slice::from_ref(target));
+        let Some(machine) = machines.iter().find(|machine| machine.is_running()) else {
+            return world.pass_over("a deployment, as its node was down");
+        };
+        let (artifact, detail) = if change == Change::Draft {
+            (None, "deploys the draft".into())
+        } else if let Some(artifact) = self.variants.next(change, refuser) {
+            world.edits.lock().is_plant_replaced = true;
             let detail = format!("deploys revision {:.8}", artifact.revision());
-            world.note_event(FaultKind::Deployment, vec![machine.name.clone()], detail);
-            deploy(world, machine, artifact);
+            (Some(artifact), detail)
         } else {
-            world.pass_over("a deployment, as its node was down or the plant cannot be changed so");
-        }
+            return world.pass_over("a deployment, as the plant cannot be changed so");
+        };
+        world.note_event(FaultKind::Deployment, vec![machine.name.clone()], detail);
+        deploy(world, machine, artifact);
     }
 }
 
-fn deploy(world: &Arc<World>, machine: &Machine, artifact: Artifact) {
+/// Without an artifact, it deploys the draft.
+fn deploy(world: &Arc<World>, machine: &Machine, artifact: Option<Artifact>) {
     let (Some(process), Some(node)) = (machine.process(), machine.node()) else { return };
-    let (world, author) = (world.clone(), machine.name.clone());
+    let (world, index, author) = (world.clone(), machine.index, machine.name.clone());
     process.run(async move {
         let began = world.now();
         world.observer.lock().last_change = began;
-        if let Ok(report) = node.deploy(artifact, author, DEADLINE).await {
+        let deployed = async {
+            match artifact {
+                Some(artifact) => node.deploy(artifact, author, DEADLINE).await.map_err(drop),
+                None => {
+                    world.edits.lock().note_deployment(&node);
+                    let report = node.deploy_draft("", author, DEADLINE).await.map_err(drop);
+                    world.edits.lock().note_deployment(&node);
+                    report
+                }
+            }
+        };
+        if let Ok(report) = minority::judged(&world, (index, &node), "a deployment", deployed).await
+        {
             world.observer.lock().note_deployment(began, report);
         }
     });

@@ -27,6 +27,7 @@ use tokio::time::Instant;
 
 use crate::checks::eventual::Ledger;
 use crate::checks::store::History;
+use crate::checks::{agreement, audit, draft, tokens};
 use crate::observer::Observer;
 use crate::record::FaultKind;
 use crate::scenario::Scenario;
@@ -35,6 +36,10 @@ pub(crate) struct World {
     pub timing: Timing,
     pub store: Mutex<History>,
     pub ledger: Mutex<Ledger>,
+    pub audited: Mutex<audit::Acknowledged>,
+    pub edits: Mutex<draft::Edits>,
+    pub issued: Mutex<tokens::Issued>,
+    pub clients_stop: Duration,
     pub observer: Mutex<Observer>,
     pub faults: Mutex<faults::Faults>,
     pub fired: Mutex<BTreeMap<FaultKind, u64>>,
@@ -67,6 +72,12 @@ impl World {
             timing: scenario.timing,
             store: Mutex::default(),
             ledger: Mutex::default(),
+            audited: Mutex::default(),
+            edits: Mutex::default(),
+            issued: Mutex::default(),
+            clients_stop: scenario
+                .duration
+                .saturating_sub(agreement::settling_time(scenario.timing)),
             observer: Mutex::new(observer),
             faults: Mutex::default(),
             fired: Mutex::default(),

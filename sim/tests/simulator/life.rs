@@ -4,13 +4,13 @@ use serde_json::Value;
 
 use crate::{count, play};
 
-fn play_events(head: &str, events: impl IntoIterator<Item = String>) -> Value {
+pub fn play_events(head: &str, events: impl IntoIterator<Item = String>) -> Value {
     let events: Vec<_> = events.into_iter().map(|event| format!("{{ {event} }},\n")).collect();
     play(&format!("{head}\nevent = [\n{}]", events.concat()))
 }
 
 #[track_caller]
-fn assert_checked(run: &Value, promises: &[&str]) {
+pub fn assert_checked(run: &Value, promises: &[&str]) {
     for promise in promises {
         assert!(count(&run["checks"][promise]) > 0, "{promise} was not put to the test: {run}");
     }

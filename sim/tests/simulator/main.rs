@@ -1,6 +1,7 @@
 //! Tests the simulator through its command.
 
 mod actions;
+mod control;
 mod files;
 mod life;
 #[cfg(feature = "planted-bugs")]

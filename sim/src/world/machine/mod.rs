@@ -19,7 +19,7 @@ use super::network::SimNetwork;
 use super::ports::SimPorts;
 use super::process::Process;
 use super::{Trouble, World};
-use crate::checks::{eventual, store};
+use crate::checks::{audit, draft, eventual, store, tokens};
 use crate::record::Promise;
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
@@ -317,6 +317,9 @@ impl Machine {
     fn adopt(&self, world: &Arc<World>, process: &Process, node: Node) {
         process.run(store::run_client(world.clone(), self.index, node.mesh().clone()));
         process.run(eventual::run_client(world.clone(), self.index, node.mesh().clone()));
+        process.run(audit::run_client(world.clone(), self.index, node.clone()));
+        process.run(draft::run_client(world.clone(), self.index, node.clone()));
+        process.run(tokens::run_client(world.clone(), self.index, node.clone()));
         let (mut roles, index, observed) = (node.roles(), self.index, world.clone());
         process.run(async move {
             while roles.changed().await.is_ok() {
