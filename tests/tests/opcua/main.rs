@@ -1,0 +1,1 @@
+//! The OPC UA server and client, against asyncua and a mock PLC.
