@@ -10,4 +10,6 @@ pub(crate) mod vault;
 
 pub(crate) use ring::Ring;
 pub use ring::{SealingKey, SealingPublicKey};
-pub use service::{KeyRingStatus, SECRET_BYTES_MAX, Secret, SecretError, SecretStatus, Secrets};
+pub use service::{
+    KeyRingStatus, SECRET_BYTES_MAX, Secret, SecretError, SecretStatus, Secrets, check_name,
+};

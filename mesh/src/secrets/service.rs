@@ -234,7 +234,8 @@ impl Secrets {
     }
 }
 
-fn check_name(name: &str) -> Result<(), SecretError> {
+/// Whether a secret may have this name.
+pub fn check_name(name: &str) -> Result<(), SecretError> {
     let is_allowed = |c: char| c.is_alphanumeric() || "._-".contains(c);
     let is_valid = (1..=NAME_BYTES_MAX).contains(&name.len()) && name.chars().all(is_allowed);
     is_valid.then_some(()).ok_or(SecretError::Name)

@@ -5,8 +5,8 @@ use std::io;
 use std::time::Duration;
 
 use plantmesh_core::plant::{
-    Action, Artifact, Diff, Effect, Field, Group, Part, Plant, Publisher, Source, Tag, Writer,
-    compose, diff, export, export_files, export_table, render,
+    Action, Artifact, Diff, Effect, Field, Group, Part, Plant, Publisher, Security, Source, Tag,
+    Writer, compose, diff, export, export_files, export_table, render,
 };
 use plantmesh_pubsub::{BuiltInType, PublisherId};
 use proptest::collection::{btree_map, vec};
@@ -31,11 +31,31 @@ fn trimmed_texts() -> impl Strategy<Value = String> {
     TEXT.prop_map(|text| text.trim().to_owned())
 }
 
+fn deadbands(least: f64) -> impl Strategy<Value = Option<String>> {
+    let numbers = prop_oneof![Just(least), least..9.0, proptest::num::f64::POSITIVE];
+    proptest::option::of(numbers.prop_map(|number| format!("{number:?}")))
+}
+
+prop_compose! {
+    fn source_settings()(
+        backup_endpoint in proptest::option::of(Just("opc.tcp://backup:4840".to_owned())),
+        security in select(&Security::ALL),
+        user in proptest::option::of(trimmed_texts()),
+        deadband in deadbands(1e-9),
+        queue_size in proptest::option::of(1..=10_000u32),
+        sampling in durations(),
+    ) -> Source {
+        let password_secret = user.as_ref().map(|_| "plc".into());
+        let rest = Source { sampling, deadband, queue_size, ..Source::default() };
+        Source { backup_endpoint, security, user, password_secret, ..rest }
+    }
+}
+
 fn tags() -> impl Strategy<Value = Vec<Tag>> {
     let node = ("(ns=2;|nsu=urn:a,b;)?s=", TEXT, "[ /*]?").prop_map(|(a, b, c)| a + &b + &c);
     let data_type = proptest::option::of(select(&BuiltInType::ALL));
-    let tag = |(name, (node, data_type))| Tag { name, node, data_type };
-    btree_map(trimmed_texts(), (node, data_type), 1..6)
+    let tag = |(name, (node, data_type, deadband))| Tag { name, node, data_type, deadband };
+    btree_map(trimmed_texts(), (node, data_type, deadbands(0.0)), 1..6)
         .prop_map(move |tags| Vec::from_iter(tags.into_iter().map(tag)))
         .prop_shuffle()
 }
@@ -54,15 +74,15 @@ fn publisher_ids() -> impl Strategy<Value = PublisherId> {
 prop_compose! {
     fn artifacts()(
         cell in NAME,
-        sources in btree_map(NAME, ("(/[\"'\\\\#a]{0,3})?", durations(), tags()), 0..4),
+        sources in btree_map(NAME, ("(/[\"'\\\\#a]{0,3})?", source_settings(), tags()), 0..4),
         publishers in btree_map(NAME, (publisher_ids(), btree_map(NAME, (
             [durations(), durations()],
             btree_map(NAME, vec(any::<(Index, Option<Index>)>(), 1..4), 1..3),
         ), 1..3)), 0..3),
     ) -> Artifact {
-        let sources = Vec::from_iter(sources.into_iter().map(|(name, (path, sampling, tags))| {
+        let sources = Vec::from_iter(sources.into_iter().map(|(name, (path, settings, tags))| {
             let endpoint = format!("opc.tcp://plc:4840{path}");
-            Source { name, endpoint, cell: cell.clone(), sampling, tags }
+            Source { name, endpoint, cell: cell.clone(), tags, ..settings }
         }));
         let mut ids = 1..;
         let mut plant = Plant { sources, publishers: Vec::new() };

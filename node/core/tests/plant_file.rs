@@ -212,6 +212,15 @@ fn each_slip_gives_one_error_with_its_line() {
         ("ns=2;s=Count", "ns=2;b=?", 6, "base64"),
         ("opc.tcp://plc", "http://plc", 3, "must start with opc.tcp://"),
         ("plc:4840", "me:secret@plc", 3, "user or a password"),
+        ("\"none\"", "'encrypt'", 4, "no value of `security`"),
+        ("\"none\"", "'none'\nuser = 'gateway'", 5, "no `password-secret`"),
+        ("\"none\"", "'none'\npassword-secret = 'plc'", 5, "no `user`"),
+        ("\"none\"", "'none'\nuser = 'a'\npassword-secret = 'p@ss'", 6, "secret set"),
+        ("\"none\"", "'none'\nbackup-endpoint = 'opc.tcp://PLC'", 5, "same as `endpoint`"),
+        ("\"none\"", "'none'\ndeadband = -0.5", 5, "is negative"),
+        ("\"none\"", "'none'\ndeadband = nan", 5, "is no number"),
+        ("\"none\"", "'none'\ndeadband = '2%'", 5, "own unit"),
+        ("\"none\"", "'none'\nqueue-size = 0", 5, "from 1 to 10000"),
         ("plc:4840", "plc:70000", 3, "port from 1 to 65535"),
         ("127.0.0.1", "192.168.1", 12, "no host's name"),
         ("127.0.0.1:4840", "[::1]/x", 12, "write opc.udp://[::1]:4840"),
@@ -235,9 +244,6 @@ fn each_slip_gives_one_error_with_its_line() {
 #[test]
 fn settings_that_are_not_built_are_refused() {
     for (from, to) in [
-        ("security = \"none\"\n", ""),
-        ("\"none\"", "'sign-and-encrypt'"),
-        ("\"none\"", "'none'\nuser = 'gateway'"),
         ("opc.udp", "mqtt"),
         ("opc.udp", "kafkas"),
         ("2234", "2234\nredundancy = 'warm'"),
@@ -331,6 +337,15 @@ fn a_tags_file_gives_the_revision_of_inline_tags_however_it_was_saved() {
     ] {
         assert_eq!(with_csv(&csv), inline(&plant()), "{csv}");
     }
+}
+
+#[test]
+fn a_deadband_column_takes_a_decimal_comma_unless_it_may_mark_thousands() {
+    let csv = |cell| with_csv(format!("name;node;Deadband\nCount;i=1;{cell}\nForce;i=2;\n"));
+    assert_eq!(csv("0,5").unwrap(), csv("5e-1").unwrap());
+    let source = csv("0,125").unwrap().plant().sources[0].clone();
+    assert_eq!([0, 1].map(|t| source.deadband_of(&source.tags[t])), [Some(0.125), None]);
+    assert!(only_error(csv("1,000")).cause.contains("decimals or thousands"));
 }
 
 #[test]

@@ -41,13 +41,19 @@ impl Clock for SteppedClock {
 
 /// Count, declared as Int32, and Force, of any type.
 fn press() -> (SourceTags, Arc<SteppedClock>) {
-    let tag = |name: &str, data_type| Tag { name: name.into(), node: "i=1".into(), data_type };
+    let tag = |name: &str, data_type| Tag {
+        name: name.into(),
+        node: "i=1".into(),
+        data_type,
+        deadband: None,
+    };
     let source = Source {
         name: "press".into(),
         endpoint: "opc.tcp://press:4840".into(),
         cell: "default".into(),
         sampling: Duration::from_millis(10),
         tags: vec![tag("Count", Some(BuiltInType::Int32)), tag("Force", None)],
+        ..Source::default()
     };
     let clock = Arc::new(SteppedClock::default());
     (SourceTags::new(&source, clock.clone()), clock)

@@ -94,9 +94,6 @@ fn a_wrong_plant_file_gets_every_line_and_cure() {
         "#,
     );
     machine.plantmesh(&["validate", &file]).assert_refused(&[
-        "plant.toml:1:1",
-        "not available in this version",
-        r#"add security = "none""#,
         "plant.toml:4:9",
         "did you mean `sampling`?",
         "tags.csv:3:7",

@@ -110,7 +110,9 @@ fn a_diff_tells_what_would_change_and_an_export_changes_nothing() {
     // An artifact counts a field by number, and a plant file spells out its long name.
     let mut large = artifact(&text).plant().clone();
     let tag =
-        |n| Tag { name: format!("{n}{}", "😀".repeat(250)), node: "i=1".into(), data_type: None };
+        |n| Tag {
+            name: format!("{n}{}", "😀".repeat(250)), node: "i=1".into(), ..Tag::default()
+        };
     large.sources[0].tags = (0..101).map(tag).collect();
     let fields = Vec::from_iter((0..100).map(|tag| Field { source: "press".into(), tag }));
     let writer = |id: u16| Writer { name: id.to_string(), id, fields: fields.clone() };

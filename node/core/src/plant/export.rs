@@ -8,12 +8,11 @@ use plantmesh_pubsub::{BuiltInType, PublisherId};
 use toml::{Table, Value};
 
 use super::limits::TAGS_FILES_BYTES_MAX;
-use super::{Field, Group, Plant, Publisher, Source, Tag, Writer, schema};
+use super::{Field, Group, Plant, Publisher, Source, Tag, Writer, deadband, schema};
 use crate::diagnostic::Schema;
 
 /// With `.csv`, the longest name that a file may have.
 const FILE_STEM_BYTES_MAX: usize = 251;
-const TAGS_FILE_HEADER: &str = "name,node,type\n";
 
 /// A plant file with every tag inline. That of a large plant can pass
 /// [`PLANT_FILE_BYTES_MAX`](super::PLANT_FILE_BYTES_MAX); see [`export_files`].
@@ -92,17 +91,28 @@ fn named(
 }
 
 pub(super) fn source_settings(source: &Source) -> Table {
-    table([
+    let mut settings = table([
         ("endpoint", source.endpoint.as_str().into()),
-        ("security", schema::SECURITY.available.into()),
+        ("security", source.security.name().into()),
         ("sampling", duration(source.sampling)),
         ("cell", source.cell.as_str().into()),
-    ])
+    ]);
+    let optional = [
+        ("backup-endpoint", source.backup_endpoint.as_deref().map(Value::from)),
+        ("user", source.user.as_deref().map(Value::from)),
+        ("password-secret", source.password_secret.as_deref().map(Value::from)),
+        ("deadband", source.deadband.as_deref().map(deadband::number).map(Value::from)),
+        ("queue-size", source.queue_size.map(Value::from)),
+    ];
+    settings.extend(optional.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    settings
 }
 
 pub(super) fn tag_settings(tag: &Tag) -> Table {
     let mut settings = table([("node", tag.node.as_str().into())]);
     settings.extend(tag.data_type.map(|kind| ("type".into(), kind.name().into())));
+    let deadband = tag.deadband.as_deref().map(deadband::number);
+    settings.extend(deadband.map(|number| ("deadband".into(), number.into())));
     settings
 }
 
@@ -223,16 +233,25 @@ fn split_tags<'a, 'p>(tags: &'a [&'p Tag], room: usize) -> (&'a [&'p Tag], Strin
     let survives =
         |tag: &&Tag| tag.node.trim() == tag.node && !tag.name.starts_with(['=', '+', '-', '@']);
     let count = tags.iter().copied().rev().take_while(survives).count();
+    let (header, columns) = if tags.iter().any(|tag| tag.deadband.is_some()) {
+        ("name,node,type,deadband\n", 4)
+    } else {
+        ("name,node,type\n", 3)
+    };
     let (mut writer, mut starts) = (csv::Writer::from_writer(Vec::new()), Vec::new());
     for tag in &tags[tags.len() - count..] {
         starts.push(writer.get_ref().len());
-        let row = [tag.name.as_str(), &tag.node, tag.data_type.map_or("", BuiltInType::name)];
-        writer.write_record(row).and_then(|()| Ok(writer.flush()?)).expect("it writes to memory");
+        let kind = tag.data_type.map_or("", BuiltInType::name);
+        let row = [tag.name.as_str(), &tag.node, kind, tag.deadband.as_deref().unwrap_or("")];
+        writer
+            .write_record(&row[..columns])
+            .and_then(|()| Ok(writer.flush()?))
+            .expect("it writes to memory");
     }
     let rows = str::from_utf8(writer.get_ref()).expect("every cell is text");
-    starts.retain(|start| TAGS_FILE_HEADER.len() + rows.len() - start <= room);
+    starts.retain(|start| header.len() + rows.len() - start <= room);
     let kept = &rows[starts.first().copied().unwrap_or(rows.len())..];
-    (&tags[..tags.len() - starts.len()], [TAGS_FILE_HEADER, kept].concat())
+    (&tags[..tags.len() - starts.len()], [header, kept].concat())
 }
 
 /// The tables that get a `[[heading]]`: the path of each, and its keys.
@@ -285,7 +304,7 @@ mod tests {
 
     #[test]
     fn the_tags_that_a_tags_file_has_no_room_for_stay_inline() {
-        let tag = |name: &str| Tag { name: name.into(), node: "i=1".into(), data_type: None };
+        let tag = |name: &str| Tag { name: name.into(), node: "i=1".into(), ..Tag::default() };
         let tags = ["a", "b", "c"].map(tag);
         let (tags, file) = (tags.each_ref(), "name,node,type\nb,i=1,\nc,i=1,\n");
         assert_eq!(split_tags(&tags, file.len()), (&tags[..1], file.into()));

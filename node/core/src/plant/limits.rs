@@ -20,6 +20,7 @@ pub const GROUP_WRITERS_MAX: usize = 255;
 /// Part 14 keeps 0 for "none" and the upper half for ids that a publisher assigns itself.
 pub const WIRE_IDS: RangeInclusive<u16> = 1..=0x7FFF;
 pub const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(24);
+pub const QUEUE_SIZES: RangeInclusive<u32> = 1..=10_000;
 
 pub const NAME_CHARS_MAX: usize = 64;
 pub const TAG_NAME_CHARS_MAX: usize = 256;

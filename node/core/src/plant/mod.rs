@@ -5,6 +5,7 @@
 
 mod artifact;
 mod datagram;
+mod deadband;
 mod diff;
 mod export;
 mod limits;
@@ -23,7 +24,7 @@ pub use artifact::{Artifact, ArtifactError};
 pub use diff::{Action, Change, Diff, Disturbance, Effect, Part, diff};
 pub use export::{export, export_files, export_table, render};
 pub use limits::{ARTIFACT_BYTES_MAX, PLANT_FILE_BYTES_MAX, TAGS_FILES_BYTES_MAX};
-pub use model::{DEFAULT_CELL, Field, Group, Plant, Publisher, Source, Tag, Writer};
+pub use model::{DEFAULT_CELL, Field, Group, Plant, Publisher, Security, Source, Tag, Writer};
 
 use crate::diagnostic::{Collector, Diagnostics, Place, Problem};
 

@@ -24,6 +24,18 @@ pub fn check_publisher_id(id: &str) -> Result<(), Problem> {
     check(id, TAG_NAME_CHARS_MAX, |c| !is_hidden(c), "use visible characters only")
 }
 
+pub fn check_user(name: &str) -> Result<(), Problem> {
+    check(name, TAG_NAME_CHARS_MAX, |c| !is_hidden(c), "use visible characters only")
+}
+
+pub fn check_secret_name(name: &str) -> Result<(), Problem> {
+    // The text may be the password itself, so it is not repeated.
+    plantmesh_mesh::secrets::check_name(name).map_err(|error| {
+        let cure = "store the password with `plantmesh secret set NAME`, and write that name here";
+        Problem::new(error.to_string(), cure)
+    })
+}
+
 fn check(
     name: &str,
     chars_max: usize,

@@ -6,8 +6,10 @@ use std::time::Duration;
 use humantime::format_duration;
 use plantmesh_pubsub::{DATAGRAM_BYTES_MAX, PublisherId};
 
-use super::limits::{DURATIONS, FIELDS_MAX, GROUP_WRITERS_MAX, TAGS_MAX, WIRE_IDS};
-use super::{Field, Group, Plant, Publisher, Source, Tag, Writer, datagram, names, node_id, url};
+use super::limits::{DURATIONS, FIELDS_MAX, GROUP_WRITERS_MAX, QUEUE_SIZES, TAGS_MAX, WIRE_IDS};
+use super::{
+    Field, Group, Plant, Publisher, Source, Tag, Writer, datagram, deadband, names, node_id, url,
+};
 use crate::diagnostic::{Problem, quoted};
 
 /// A part of a plant, by its indices.
@@ -64,6 +66,16 @@ impl<'p> Rules<'p, '_> {
         self.spelling(item, "endpoint", &source.endpoint, url::canonical_endpoint);
         self.pass(item, "cell", names::check_name(&source.cell));
         self.duration(item, "sampling", source.sampling);
+        self.connection(item, source);
+        self.deadband(item, &source.deadband);
+        if source.deadband.as_deref() == Some(deadband::NONE) {
+            self.fail(item, "deadband", "a source's deadband of 0 is no deadband", "leave it out");
+        }
+        if source.queue_size.is_some_and(|size| !QUEUE_SIZES.contains(&size)) {
+            let cure =
+                format!("use a number from {} to {}", QUEUE_SIZES.start(), QUEUE_SIZES.end());
+            self.fail(item, "queue-size", "`queue-size` is out of range", cure);
+        }
         if source.tags.is_empty() {
             self.fail(
                 item,
@@ -77,6 +89,7 @@ impl<'p> Rules<'p, '_> {
             let item = Item::Tag(s, t);
             self.name(item, "tag", &tag.name, &mut taken);
             self.spelling(item, "node", &tag.node, node_id::canonical);
+            self.deadband(item, &tag.deadband);
             self.tag_count += 1;
             if self.tag_count == TAGS_MAX + 1 {
                 self.fail(
@@ -86,6 +99,42 @@ impl<'p> Rules<'p, '_> {
                     "read fewer",
                 );
             }
+        }
+    }
+
+    fn connection(&mut self, item: Item, source: &Source) {
+        if let Some(backup) = &source.backup_endpoint {
+            self.spelling(item, "backup-endpoint", backup, url::canonical_endpoint);
+            if *backup == source.endpoint {
+                let cure = "give the address of the PLC's other server, or leave it out";
+                self.fail(
+                    item,
+                    "backup-endpoint",
+                    "`backup-endpoint` is the same as `endpoint`",
+                    cure,
+                );
+            }
+        }
+        match (&source.user, &source.password_secret) {
+            (Some(user), Some(secret)) => {
+                self.pass(item, "user", names::check_user(user));
+                self.pass(item, "password-secret", names::check_secret_name(secret));
+            }
+            (Some(_), None) => {
+                let cure = r#"store the password with `plantmesh secret set NAME`, and add password-secret = "NAME""#;
+                self.fail(item, "user", "this user has no `password-secret`", cure);
+            }
+            (None, Some(_)) => {
+                let cure = r#"add the PLC's user name, as in user = "gateway""#;
+                self.fail(item, "password-secret", "this password has no `user`", cure);
+            }
+            (None, None) => {}
+        }
+    }
+
+    fn deadband(&mut self, item: Item, text: &Option<String>) {
+        if let Some(text) = text {
+            self.spelling(item, "deadband", text, deadband::canonical);
         }
     }
 

@@ -4,7 +4,6 @@ use crate::diagnostic::Schema;
 
 const NO_BROKERS: &str = "remove it: it is for brokers, and this version publishes to opc.udp://";
 const NO_SIGNING: &str = "remove it: this version publishes unsecured messages";
-const NO_USERS: &str = "remove it, and let the PLC accept anonymous clients";
 
 pub const PLANT: Schema = Schema {
     what: "the plant file",
@@ -22,14 +21,25 @@ pub const SOURCE: Schema = Schema {
         ("name", r#"name = "press""#),
         ("endpoint", r#"endpoint = "opc.tcp://192.168.0.10:4840""#),
     ],
-    optional: &["security", "sampling", "cell", "tags", "tags-file"],
-    unavailable: &[("user", NO_USERS), ("password-secret", NO_USERS)],
+    optional: &[
+        "backup-endpoint",
+        "security",
+        "user",
+        "password-secret",
+        "sampling",
+        "deadband",
+        "queue-size",
+        "cell",
+        "tags",
+        "tags-file",
+    ],
+    unavailable: &[],
 };
 
 pub const TAG: Schema = Schema {
     what: "a tag",
     required: &[("name", r#"name = "Count""#), ("node", r#"node = "ns=2;s=Count""#)],
-    optional: &["type"],
+    optional: &["type", "deadband"],
     unavailable: &[],
 };
 
@@ -94,8 +104,6 @@ pub struct Choice {
     pub unavailable: &'static [&'static str],
 }
 
-pub const SECURITY: Choice =
-    Choice { key: "security", available: "none", unavailable: &["sign", "sign-and-encrypt"] };
 pub const REDUNDANCY: Choice =
     Choice { key: "redundancy", available: "hot", unavailable: &["none", "cold", "warm"] };
 pub const LEASE: Choice =

@@ -6,18 +6,18 @@ use super::{node_id, schema};
 use crate::diagnostic::{Collector, Place, Problem, quoted};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-const COLUMNS: [&str; 3] = ["name", "node", "type"];
+const COLUMNS: [&str; 4] = ["name", "node", "type", "deadband"];
 /// How many rows may stand above the header.
 const TITLE_ROWS_MAX: usize = 20;
 
 pub type Cell<'a> = (&'a str, Place);
 
-/// Hands each row to `take` as its name, node and type. A missing cell is empty.
+/// Hands each row to `take` as its name, node, type and deadband. A missing cell is empty.
 pub fn read(
     file_name: &str,
     bytes: &[u8],
     errors: &mut Collector,
-    mut take: impl FnMut([Cell; 3], &mut Collector),
+    mut take: impl FnMut([Cell; 4], &mut Collector),
 ) {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let start = errors.add_file(file_name, String::from_utf8_lossy(bytes).into_owned());
@@ -56,7 +56,7 @@ pub fn read(
 
 struct Layout {
     /// Where each of `COLUMNS` is.
-    indices: [Option<usize>; 3],
+    indices: [Option<usize>; 4],
     /// Whether each column has a heading.
     headed: Vec<bool>,
 }

@@ -1,28 +1,18 @@
 //! `[[source]]` and its tags.
 
-use std::time::Duration;
-
 use plantmesh_pubsub::BuiltInType;
+use toml::de::DeValue;
 
 use super::{Reader, respelled};
 use crate::diagnostic::{Collector, Place, Problem, Table, Value, is_typo_of, nearest, quoted};
 use crate::plant::limits::TAGS_FILES_BYTES_MAX;
 use crate::plant::rules::Item;
-use crate::plant::{Source, Tag, node_id, schema, tags_file, url};
-
-const DEFAULT_SAMPLING: Duration = Duration::from_millis(250);
+use crate::plant::{Security, Source, Tag, deadband, node_id, schema, tags_file, url};
 
 impl Reader<'_, '_> {
     /// Also tells whether all its tags could be read.
     pub(super) fn source(&mut self, s: usize, table: &Table) -> (Source, bool) {
         let item = Item::Source(s);
-        self.choice(table, &schema::SECURITY);
-        if table.lacks("security") {
-            let what = r#"a source's default security, "sign-and-encrypt","#;
-            let cure = r#"add security = "none" to read this PLC over an unsecured connection"#;
-            self.errors.report(table.place, Problem::unavailable(what, cure));
-        }
-
         let error_count = self.errors.count();
         let mut tags = Vec::new();
         for tag in self.tables(table, "tags", &schema::TAG) {
@@ -38,11 +28,24 @@ impl Reader<'_, '_> {
             self.places.insert((item, "tags"), table.place);
         }
 
+        let defaults = Source::default();
+        let mut text = |key| self.value(item, table, key, Value::text).map(str::to_owned);
         let source = Source {
+            backup_endpoint: text("backup-endpoint")
+                .map(|url| respelled(&url, url::canonical_endpoint)),
+            user: text("user"),
+            password_secret: text("password-secret"),
             name: self.text(item, table, "name"),
             endpoint: respelled(&self.text(item, table, "endpoint"), url::canonical_endpoint),
             cell: self.cell(item, table),
-            sampling: self.duration(item, table, "sampling").unwrap_or(DEFAULT_SAMPLING),
+            sampling: self.duration(item, table, "sampling").unwrap_or(defaults.sampling),
+            security: self.value(item, table, "security", security).unwrap_or(defaults.security),
+            deadband: self
+                .value(item, table, "deadband", deadband)
+                .filter(|text| text != deadband::NONE),
+            queue_size: self
+                .value(item, table, "queue-size", Value::number)
+                .map(|size| size.try_into().unwrap_or(u32::MAX)),
             tags,
         };
         (source, complete)
@@ -55,6 +58,7 @@ impl Reader<'_, '_> {
             data_type: table
                 .get("type")
                 .and_then(|value| data_type(value.text(self.errors)?, value.place, self.errors)),
+            deadband: self.value(item, table, "deadband", deadband),
         }
     }
 
@@ -64,14 +68,19 @@ impl Reader<'_, '_> {
             Ok(bytes) => bytes,
             Err(problem) => return self.errors.report(file.place, problem),
         };
-        tags_file::read(file_name, &bytes, self.errors, |[name, node, kind], errors| {
+        tags_file::read(file_name, &bytes, self.errors, |[name, node, kind, band], errors| {
             let item = Item::Tag(s, tags.len());
             self.places.insert((item, "name"), name.1);
             self.places.insert((item, "node"), node.1);
+            let deadband = (!band.0.is_empty()).then(|| {
+                self.places.insert((item, "deadband"), band.1);
+                respelled(band.0, deadband::canonical)
+            });
             tags.push(Tag {
                 name: name.0.to_owned(),
                 node: respelled(node.0, node_id::canonical),
                 data_type: if kind.0.is_empty() { None } else { data_type(kind.0, kind.1, errors) },
+                deadband,
             });
         });
     }
@@ -92,6 +101,33 @@ impl Reader<'_, '_> {
         self.tags_files_bytes_left = left.unwrap_or(0);
         left.map(|_| bytes).ok_or_else(too_large)
     }
+}
+
+fn security(value: Value, errors: &mut Collector) -> Option<Security> {
+    let name = value.text(errors)?;
+    let security = Security::named(name);
+    if security.is_none() {
+        let cause = format!("{} is no value of `security`", quoted(name));
+        errors.report(
+            value.place,
+            Problem::new(cause, r#"write "sign-and-encrypt", "sign" or "none""#),
+        );
+    }
+    security
+}
+
+fn deadband(value: Value, errors: &mut Collector) -> Option<String> {
+    let text = match value.toml {
+        DeValue::Float(number) => number.as_str().to_owned(),
+        DeValue::Integer(_) => value.number(errors)?.to_string(),
+        other => {
+            let cause = format!("`deadband` needs a number here, not this {}", other.type_str());
+            let cure = "write it in the tag's own unit and without quotes, as in 0.5";
+            errors.report(value.place, Problem::new(cause, cure));
+            return None;
+        }
+    };
+    Some(respelled(&text, deadband::canonical))
 }
 
 fn data_type(name: &str, place: Place, errors: &mut Collector) -> Option<BuiltInType> {

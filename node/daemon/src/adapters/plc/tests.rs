@@ -55,13 +55,16 @@ async fn press(adjust_limits: fn(&mut Limits)) -> (String, watch::Sender<Cable>)
 }
 
 fn read(endpoint: &str, nodes: &[&str]) -> (Arc<SourceTags>, Box<dyn Send + Sync>) {
-    let tag = |node: &&str| Tag { name: node.to_string(), node: node.to_string(), data_type: None };
+    let tag =
+        |node: &&str| Tag { name: node.to_string(), node: node.to_string(), ..Tag::default() };
     let source = Source {
         name: "press".into(),
         endpoint: endpoint.into(),
         cell: "default".into(),
         sampling: Duration::from_millis(10),
         tags: nodes.iter().map(tag).collect(),
+        security: plantmesh_core::plant::Security::None,
+        ..Source::default()
     };
     let tags = Arc::new(SourceTags::new(&source, THREADS.host().clock));
     (tags.clone(), SystemPorts::new(THREADS.host()).read_source(&source, tags))
