@@ -5,6 +5,7 @@
 mod api;
 mod audit;
 pub mod chaos;
+mod client;
 mod cluster;
 mod line;
 mod machine;
@@ -21,6 +22,7 @@ mod subscriber;
 mod wait;
 
 pub use api::{Api, Reply};
+pub use client::{Client, Login, Reading, tag_id};
 pub use cluster::Cluster;
 pub use line::{GROUP_ID, INTERVAL, KEEP_ALIVE, Line, PUBLISHER_ID, WRITER_IDS};
 pub use machine::Machine;

@@ -54,11 +54,15 @@ impl Machine {
 
     /// Starts a script of tests/peers.
     pub(crate) fn start_peer(&self, script: &str, arguments: &[&str]) -> Process {
+        Process::start(script, self.peer_command(script).args(arguments), &self.scratch)
+    }
+
+    pub(crate) fn peer_command(&self, script: &str) -> Command {
         let python = repository().join("target/venv/bin/python");
         assert!(python.exists(), "the outside peers are missing; run tests/peers/install");
         let mut command = self.command(&python);
-        command.arg(repository().join("tests/peers").join(script)).args(arguments);
-        Process::start(script, &mut command, &self.scratch)
+        command.arg(repository().join("tests/peers").join(script));
+        command
     }
 
     pub(crate) fn command(&self, program: &Path) -> Command {
