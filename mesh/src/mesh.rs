@@ -132,6 +132,10 @@ impl Mesh {
         Ok(Mesh { parts, router, store, secrets, me: Arc::new(me) })
     }
 
+    pub fn id(&self) -> crate::MeshId {
+        self.router.mesh()
+    }
+
     /// This node as it started. Its duty at present is in the [`roster`](Mesh::roster).
     pub fn me(&self) -> &Member {
         &self.me

@@ -17,6 +17,11 @@ impl Cluster {
         Self::form(["a", "b", "c"].map(|name| Node::new(name, machine)).into(), timing)
     }
 
+    /// The same, with `--opcua-insecure`.
+    pub fn of_three_insecure(machine: &Machine, timing: &str) -> Self {
+        Self::form(["a", "b", "c"].map(|name| Node::new(name, machine).insecure()).into(), timing)
+    }
+
     /// Enrols and starts the nodes as users do, and waits until their quorum is whole.
     pub fn form(mut nodes: Vec<Node>, timing: &str) -> Self {
         let (first, others) = nodes.split_first_mut().unwrap();

@@ -15,11 +15,13 @@ pub struct Node {
     pub dir: PathBuf,
     pub listen: SocketAddr,
     pub admin: SocketAddr,
+    pub opcua: SocketAddr,
+    is_insecure: bool,
     state: State,
     /// Every `run` so far, for its log. Only the last can be alive.
     runs: Vec<Process>,
     pub machine: Machine,
-    _port: Port,
+    _ports: [Port; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,17 +35,29 @@ impl Node {
     /// A node that has yet to `init` or `join`.
     pub fn new(name: &str, machine: &Machine) -> Self {
         // One number serves both, since the mesh is UDP and the admin API is TCP.
-        let port = Port::reserve();
+        let (port, opcua_port) = (Port::reserve(), Port::reserve());
         Self {
             name: name.to_owned(),
             dir: machine.scratch.path().join(name),
             listen: (machine.ip, port.number).into(),
             admin: (Ipv4Addr::LOCALHOST, port.number).into(),
+            opcua: (machine.ip, opcua_port.number).into(),
+            is_insecure: false,
             state: State::Down,
             runs: Vec::new(),
             machine: machine.clone(),
-            _port: port,
+            _ports: [port, opcua_port],
         }
+    }
+
+    /// It will enrol with `--opcua-insecure`.
+    pub fn insecure(self) -> Self {
+        Self { is_insecure: true, ..self }
+    }
+
+    /// The URL of its OPC UA server.
+    pub fn endpoint(&self) -> String {
+        format!("opc.tcp://{}", self.opcua)
     }
 
     /// Runs a command with this node's `--dir`.
@@ -83,8 +97,15 @@ impl Node {
     /// Runs `init`, `join` or `restore` with this node's name and addresses.
     #[track_caller]
     pub fn enrol(&self, command: &[&str]) -> Output {
-        let [listen, admin] = [self.listen, self.admin].map(|address| address.to_string());
-        let flags = ["--name", &self.name, "--listen", &listen, "--admin", &admin];
+        let insecure: &[&str] = if self.is_insecure { &["--opcua-insecure"] } else { &[] };
+        self.plantmesh_with_addresses(&[command, &["--name", &self.name], insecure].concat())
+    }
+
+    /// Runs a command with the flags that give this node's addresses.
+    #[track_caller]
+    pub fn plantmesh_with_addresses(&self, command: &[&str]) -> Output {
+        let [listen, admin, opcua] = [self.listen, self.admin, self.opcua].map(|at| at.to_string());
+        let flags = ["--listen", &listen, "--admin", &admin, "--opcua", &opcua];
         self.plantmesh(&[command, &flags].concat())
     }
 

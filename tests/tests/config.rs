@@ -105,7 +105,8 @@ fn settings_change_at_the_next_start() {
     assert_eq!(a.plantmesh(&["config", "set", "colour", "red"]).status.code(), Some(2));
     a.plantmesh(&["config", "get", "peer.b"]).assert_refused(&["not set"]);
     let unchanged = json!({
-        "listen": a.listen, "advertise": a.listen, "admin": a.admin, "opcua": null,
+        "listen": a.listen, "advertise": a.listen, "admin": a.admin, "opcua": a.opcua,
+        "opcua-insecure": "false",
         "cell": "default", "timing": "standard",
     });
     assert_eq!(a.plantmesh(&["config", "get", "--json"]).json::<Value>(), unchanged);

@@ -36,8 +36,7 @@ fn a_second_copy_and_an_old_image_are_turned_away() {
     assert_eq!(line.cluster.active(), "c");
 
     copy(&image, &twin.dir);
-    let [listen, admin] = [twin.listen, twin.admin].map(|address| address.to_string());
-    twin.plantmesh(&["config", "set", "--listen", &listen, "--admin", &admin]).success();
+    twin.plantmesh_with_addresses(&["config", "set"]).success();
     line.wait_for_fresh_values();
     let takeovers = line.takeovers().len();
     twin.launch();
@@ -84,11 +83,8 @@ fn a_wiped_node_returns_only_as_a_replacement() {
     cluster["c"].plantmesh(&["kv", "put", "strong/recipe", "7"]).success();
 
     let (mut spare, token) = (Node::new("spare", &machine), cluster["a"].invite());
-    let [listen, admin] = [spare.listen, spare.admin].map(|address| address.to_string());
-    let replace = |name| {
-        let flags = ["--listen", &listen, "--admin", &admin, "--json"];
-        spare.plantmesh(&[&["join", &token, "--replace", name], &flags[..]].concat())
-    };
+    let replace =
+        |name| spare.plantmesh_with_addresses(&["join", &token, "--replace", name, "--json"]);
     replace("c").assert_refused(&["c is running"]);
     replace("z").assert_refused(&["no node named z"]);
     spare.enrol(&["join", &token, "--replace", "c"]).assert_refused(&["leave out --name"]);

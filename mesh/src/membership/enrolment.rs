@@ -20,6 +20,11 @@ pub struct Enrolment {
 impl Enrolment {
     pub(crate) const KEY: &str = "enrolment";
 
+    /// What `storage` holds, before [`Mesh::start`](crate::Mesh::start) has taken it.
+    pub fn peek(storage: &Storage) -> Result<Option<Enrolment>, StorageError> {
+        storage.peek(Enrolment::KEY)
+    }
+
     /// After this, [`Mesh::start`](crate::Mesh::start) works on `storage`.
     pub async fn save(&self, storage: &Storage) -> Result<(), StorageError> {
         storage.prepare([(Enrolment::KEY.into(), Some(wire::encode(self)))].into()).await

@@ -122,6 +122,12 @@ pub fn admin_failure(admin: SocketAddr, dir: &DataDir, error: &io::Error) -> any
     anyhow!(bind_failure("TCP", admin, error, &change))
 }
 
+/// Says why the OPC UA server's TCP socket could not be bound.
+pub fn opcua_failure(opcua: SocketAddr, dir: &DataDir, error: &io::Error) -> anyhow::Error {
+    let change = format!("choose another with `{}`", dir.command("config set opcua IP:PORT"));
+    anyhow!(bind_failure("TCP", opcua, error, &change))
+}
+
 fn bind_failure(protocol: &str, address: SocketAddr, error: &io::Error, change: &str) -> String {
     let (ip, port) = (address.ip(), address.port());
     match error.kind() {

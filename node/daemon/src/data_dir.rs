@@ -287,7 +287,8 @@ mod tests {
     fn fresh() -> (tempfile::TempDir, DataDir, Settings) {
         let parent = tempfile::tempdir().unwrap();
         let dir = DataDir::new(parent.path().join("node"));
-        let text = "format = 1\nlisten = '127.0.0.1:7400'\nadmin = '127.0.0.1:7480'";
+        let text = "format = 1\nlisten = '127.0.0.1:7400'\nadmin = '127.0.0.1:7480'\n\
+                    opcua = '127.0.0.1:4840'";
         (parent, dir, Settings::from_toml(text).unwrap())
     }
 

@@ -13,6 +13,7 @@ mod logging;
 mod offline_audit;
 mod passphrase;
 mod private_file;
+mod server;
 mod settings;
 mod subscribe;
 mod terminal;

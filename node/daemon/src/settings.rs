@@ -20,7 +20,10 @@ pub struct Settings {
     /// Without it, the advertised address follows `listen`.
     pub advertise: Option<Advertise>,
     pub admin: SocketAddr,
-    pub opcua: Option<SocketAddr>,
+    pub opcua: SocketAddr,
+    /// Whether the OPC UA server also has an unsecured, anonymous endpoint.
+    #[serde(default)]
+    pub opcua_insecure: bool,
     /// Without it, the node stays in the cell that the mesh has for it.
     pub cell: Option<String>,
     /// A further address to try for a node, by its name.
@@ -61,11 +64,10 @@ impl Settings {
     }
 
     pub fn validate(&self) -> Result<()> {
-        let addresses =
-            [("listen", Some(self.listen)), ("admin", Some(self.admin)), ("opcua", self.opcua)];
+        let addresses = [("listen", self.listen), ("admin", self.admin), ("opcua", self.opcua)];
         for (name, address) in addresses {
             ensure!(
-                address.is_none_or(|address| address.port() != 0),
+                address.port() != 0,
                 "the {name} address has port 0, which nobody could find; choose a fixed port"
             );
         }
@@ -87,7 +89,8 @@ impl Settings {
 mod tests {
     use super::*;
 
-    const VALID: &str = "format = 1\nlisten = \"0.0.0.0:7400\"\nadmin = \"127.0.0.1:7480\"\n";
+    const VALID: &str = "format = 1\nlisten = \"0.0.0.0:7400\"\nadmin = \"127.0.0.1:7480\"\n\
+                         opcua = \"0.0.0.0:4840\"\n";
 
     fn refusal(text: &str) -> String {
         Settings::from_toml(text).unwrap_err().to_string()
@@ -103,7 +106,7 @@ mod tests {
     #[test]
     fn a_newer_format_is_named_before_its_unknown_keys() {
         assert!(refusal("format = 2\nfuture = true").contains("upgrade plantmesh"));
-        assert!(refusal(&format!("{VALID}future = true")).contains("line 4"));
+        assert!(refusal(&format!("{VALID}future = true")).contains("line 5"));
     }
 
     #[test]

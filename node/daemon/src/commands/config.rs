@@ -15,7 +15,7 @@ use crate::data_dir::DataDir;
 use crate::settings::Settings;
 use crate::{addresses, offline_audit, terminal};
 
-const KEYS: &str = "listen, advertise, admin, opcua, cell, timing or peer.NAME";
+const KEYS: &str = "listen, advertise, admin, opcua, opcua-insecure, cell, timing or peer.NAME";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -36,7 +36,7 @@ pub struct SetArgs {
     #[arg(help = KEYS, requires = "value")]
     key: Option<Key>,
 
-    /// An empty one clears advertise, opcua and peer.NAME
+    /// An empty one clears advertise and peer.NAME
     value: Option<String>,
 
     /// The UDP address for traffic between nodes
@@ -55,6 +55,10 @@ pub struct SetArgs {
     #[arg(long, value_name = "IP:PORT")]
     opcua: Option<String>,
 
+    /// Whether the OPC UA server also has an unsecured, anonymous endpoint
+    #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
+    opcua_insecure: Option<String>,
+
     /// The group of nodes that back each other up
     #[arg(long)]
     cell: Option<String>,
@@ -68,9 +72,6 @@ pub struct SetArgs {
 
     #[arg(long, hide = true, aliases = ["admin-certificate", "admin-key"])]
     admin_cert: Option<String>,
-
-    #[arg(long, hide = true)]
-    opcua_insecure: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +80,7 @@ pub enum Key {
     Advertise,
     Admin,
     Opcua,
+    OpcuaInsecure,
     Cell,
     Timing,
     Peer(String),
@@ -87,8 +89,15 @@ pub enum Key {
     AdminCertificate,
 }
 
-const SETTABLE: [Key; 6] =
-    [Key::Listen, Key::Advertise, Key::Admin, Key::Opcua, Key::Cell, Key::Timing];
+const SETTABLE: [Key; 7] = [
+    Key::Listen,
+    Key::Advertise,
+    Key::Admin,
+    Key::Opcua,
+    Key::OpcuaInsecure,
+    Key::Cell,
+    Key::Timing,
+];
 
 impl FromStr for Key {
     type Err = String;
@@ -112,6 +121,7 @@ impl fmt::Display for Key {
             Key::Advertise => "advertise",
             Key::Admin => "admin",
             Key::Opcua => "opcua",
+            Key::OpcuaInsecure => "opcua-insecure",
             Key::Cell => "cell",
             Key::Timing => "timing",
             Key::Name => "name",
@@ -173,7 +183,8 @@ fn read(key: &Key, settings: &Settings, dir: &DataDir) -> Result<Option<String>>
         Key::Listen => Some(settings.listen.to_string()),
         Key::Advertise => Some(settings.address()?.to_string()),
         Key::Admin => Some(settings.admin.to_string()),
-        Key::Opcua => settings.opcua.map(|address| address.to_string()),
+        Key::Opcua => Some(settings.opcua.to_string()),
+        Key::OpcuaInsecure => Some(settings.opcua_insecure.to_string()),
         Key::Cell => settings.cell.clone(),
         Key::Timing => Some(Client::for_dir(dir, None)?.timing()?.to_string()),
         Key::Peer(name) => settings.peer.get(name).map(ToString::to_string),
@@ -183,14 +194,12 @@ fn read(key: &Key, settings: &Settings, dir: &DataDir) -> Result<Option<String>>
 
 impl SetArgs {
     fn changes(self) -> Result<BTreeMap<Key, String>> {
-        if self.opcua_insecure {
-            return Err(not_available("--opcua-insecure", "it serves no OPC UA, so leave it out"));
-        }
         let flags = [
             (Key::Listen, self.listen),
             (Key::Advertise, self.advertise),
             (Key::Admin, self.admin),
             (Key::Opcua, self.opcua),
+            (Key::OpcuaInsecure, self.opcua_insecure),
             (Key::Cell, self.cell),
             (Key::Timing, self.timing),
             (Key::Name, self.name),
@@ -243,9 +252,6 @@ fn set(changes: BTreeMap<Key, String>, dir: &DataDir, json: bool) -> Result<()> 
     if !own.is_empty() {
         offline_audit::record(dir, "config-set", own.join(", ")).context("the change is saved")?;
     }
-    if changes.get(&Key::Opcua).is_some_and(|address| !address.is_empty()) {
-        terminal::warn("this version serves no OPC UA yet; the address is stored for later");
-    }
     if json {
         let needs_restart = is_outdated || is_timing_new;
         return terminal::print_json(&json!({"settings": values, "restart_needed": needs_restart}));
@@ -270,7 +276,11 @@ fn write(key: &Key, value: &str, settings: &mut Settings) -> Result<()> {
             settings.advertise = advertise.map_err(|problem: &str| anyhow!(problem))?;
         }
         Key::Admin => settings.admin = socket(value)?,
-        Key::Opcua => settings.opcua = unless_empty.map(socket).transpose()?,
+        Key::Opcua => settings.opcua = socket(value)?,
+        Key::OpcuaInsecure => {
+            settings.opcua_insecure =
+                value.to_lowercase().parse().ok().context("write true or false")?;
+        }
         Key::Cell => settings.cell = Some(value.to_owned()),
         Key::Peer(name) if value.is_empty() => drop(settings.peer.remove(name)),
         Key::Peer(name) => drop(settings.peer.insert(name.clone(), value.parse()?)),

@@ -11,7 +11,6 @@ use plantmesh_mesh::{Backup, Invitation, Profile, Timing};
 
 use super::backup;
 use crate::addresses::{self, Advertise};
-use crate::cli::not_available;
 use crate::data_dir::DataDir;
 use crate::passphrase::Passphrase;
 use crate::settings::{self, Settings};
@@ -85,11 +84,13 @@ struct NodeArgs {
     #[arg(value_parser = addresses::parse)]
     admin: SocketAddr,
 
-    /// The TCP address of the OPC UA server; stored, though this version serves no OPC UA yet
-    #[arg(long, value_name = "IP:PORT", value_parser = addresses::parse)]
-    opcua: Option<SocketAddr>,
+    /// The TCP address of the OPC UA server
+    #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:4840")]
+    #[arg(value_parser = addresses::parse)]
+    opcua: SocketAddr,
 
-    #[arg(long, hide = true)]
+    /// Add an unsecured OPC UA endpoint, at which anyone who reaches the port can read every tag
+    #[arg(long)]
     opcua_insecure: bool,
 
     /// The group of nodes that back each other up
@@ -216,16 +217,14 @@ async fn enrol(
 
 impl NodeArgs {
     fn resolve(self) -> Result<(Settings, Profile)> {
-        if self.opcua_insecure {
-            return Err(not_available("--opcua-insecure", "it serves no OPC UA, so leave it out"));
-        }
-        let Self { listen, advertise, admin, opcua, cell, .. } = self;
+        let Self { listen, advertise, admin, opcua, opcua_insecure, cell, .. } = self;
         let settings = Settings {
             format: settings::FORMAT,
             listen,
             advertise,
             admin,
             opcua,
+            opcua_insecure,
             cell: Some(cell.clone()),
             peer: Default::default(),
         };
@@ -258,7 +257,7 @@ fn report(
     profile: &Profile,
     json: bool,
 ) -> Result<()> {
-    warn_of_obstacles(dir, settings);
+    warn_of_obstacles(dir, settings, profile);
     let Profile { name, address, cell, is_witness } = profile;
     if json {
         return terminal::print_json(&serde_json::json!({
@@ -278,14 +277,16 @@ fn report(
 }
 
 /// Only warnings, since the port may be free and the network card up by the time the node runs.
-fn warn_of_obstacles(dir: &DataDir, settings: &Settings) {
+fn warn_of_obstacles(dir: &DataDir, settings: &Settings, profile: &Profile) {
     if let Err(error) = UdpSocket::bind(settings.listen) {
         terminal::warn(&addresses::mesh_failure(settings.listen, dir, &error).to_string());
     }
     if let Err(error) = TcpListener::bind(settings.admin) {
         terminal::warn(&addresses::admin_failure(settings.admin, dir, &error).to_string());
     }
-    if let Some(opcua) = settings.opcua {
-        terminal::warn(&format!("this version serves no OPC UA yet; {opcua} is stored for later"));
+    if !profile.is_witness
+        && let Err(error) = TcpListener::bind(settings.opcua)
+    {
+        terminal::warn(&addresses::opcua_failure(settings.opcua, dir, &error).to_string());
     }
 }

@@ -66,7 +66,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
         start_again(&program, false);
     }
 
-    // Both ports are taken before anything starts, so that a refused start leaves no trace.
+    // The ports are taken before anything starts, so that a refused start leaves no trace.
     let threads = Threads::start().context("cannot start the node's threads")?;
     let quic = Quic::bind(&threads, &identity, settings.listen)
         .map_err(|error| addresses::mesh_failure(settings.listen, dir, &error))?;
@@ -76,6 +76,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
         .map_err(|error| addresses::admin_failure(settings.admin, dir, &error))?;
 
     let storage = dir.storage(&threads.host()).await?;
+    let opcua = crate::server::Port::bind(&settings, dir, &storage)?;
     let address = settings.address().inspect_err(|error| {
         warn!(
             "keeping the address that the mesh knows (`plantmesh config set` changes it): {error:#}"
@@ -87,6 +88,9 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
     tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
+    if let Some(opcua) = opcua {
+        opcua.serve(node.clone()).context("cannot start the OPC UA server's thread")?;
+    }
     let (recovery, ending) = (Arc::new(Notify::new()), CancellationToken::new());
     let tokens = Tokens::start(&mesh)?;
     let api =

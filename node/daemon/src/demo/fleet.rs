@@ -29,6 +29,7 @@ pub struct NodeProcess<'a> {
     scratch: &'a Scratch,
     pub name: &'static str,
     pub dir: DataDir,
+    pub opcua: SocketAddr,
     log: PathBuf,
     client: Client,
     process: Option<Child>,
@@ -92,14 +93,18 @@ impl<'a> NodeProcess<'a> {
         let dir = DataDir::new(scratch.path().join(name));
         let log = scratch.path().join(format!("{name}.log"));
         let listen = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.to_string();
-        let admin = free_tcp_address()?.to_string();
+        // Both are held at once, so that they differ.
+        let ports = [(); 2].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+        let [admin, opcua] = ports.map(|port| port?.local_addr());
+        let (admin, opcua) = (admin?.to_string(), opcua?);
         let mut command = tokio::process::Command::from(scratch.command()?);
         command.args(how).args(["--name", name, "--listen", &listen, "--admin", &admin]);
+        command.args(["--opcua", &opcua.to_string(), "--opcua-insecure"]);
         command.arg("--dir").arg(dir.path()).stderr(File::create(&log)?).kill_on_drop(true);
         let exit = command.status().await.context("cannot start a child process")?;
         ensure!(exit.success(), "cannot set up node {name}:\n{}", fs::read_to_string(&log)?);
         let client = Client::for_dir(&dir, None)?;
-        Ok(Self { scratch, name, dir, log, client, process: None })
+        Ok(Self { scratch, name, dir, opcua, log, client, process: None })
     }
 
     pub fn start(&mut self) -> Result<()> {

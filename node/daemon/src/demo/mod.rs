@@ -104,6 +104,10 @@ async fn set_up<'a>(
     drop(spinner);
     screen.ready("Nodes", "a, b and c: three processes in one mesh")?;
 
+    let servers = fleet.nodes.iter().map(|node| format!("opc.tcp://{}", node.opcua));
+    let servers = servers.collect::<Vec<_>>().join(", ");
+    screen.ready("OPC UA", format_args!("open any client, without security, at {servers}"))?;
+
     let spinner = terminal::spinner("Deploying the plant file");
     let text = plant_file(plc, &stream.url);
     let artifact = plant::compose(&text, |_| Err(std::io::ErrorKind::NotFound.into()))?;
