@@ -32,7 +32,7 @@ impl SealingKey {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Sealed {
     pub key_id: u32,
-    nonce: [u8; 24],
+    pub nonce: [u8; 24],
     ciphertext: Bytes,
 }
 

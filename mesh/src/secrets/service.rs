@@ -14,9 +14,14 @@ const NAME_BYTES_MAX: usize = 64;
 pub const SECRET_BYTES_MAX: usize = 8 << 10;
 
 /// A secret in clear. It can be neither printed nor serialised.
-pub struct Secret(Vec<u8>);
+pub struct Secret(Vec<u8>, [u8; 24]);
 
 impl Secret {
+    /// Changes whenever it is set or encrypted anew, and tells nothing of its value.
+    pub fn version(&self) -> [u8; 24] {
+        self.1
+    }
+
     /// The bytes in clear. Keep them out of logs, files and replies.
     pub fn expose(&self) -> &[u8] {
         &self.0
@@ -87,7 +92,8 @@ impl Secrets {
         let (vault, ring) = self.open_vault();
         let sealed = vault.records.get(name).ok_or_else(|| SecretError::Absent(name.to_owned()))?;
         let value = ring.ok_or(SecretError::NoRing)?.open(name, sealed);
-        value.map(Secret).ok_or_else(|| SecretError::Damaged(name.to_owned()))
+        let value = value.ok_or_else(|| SecretError::Damaged(name.to_owned()))?;
+        Ok(Secret(value, sealed.nonce))
     }
 
     pub fn status(&self) -> KeyRingStatus {

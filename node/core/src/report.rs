@@ -75,6 +75,20 @@ pub struct SourceStatus {
     pub tags_accepted: u32,
     /// The slowest sampling interval that the PLC granted.
     pub sampling_ms: Option<f64>,
+    /// How far the PLC's clock was ahead of the node's, when they last spoke.
+    pub clock_skew_s: Option<i64>,
+}
+
+/// A PLC's clock in words, unless it is nearly right.
+pub fn describe_clock_skew(ahead_s: i64) -> Option<String> {
+    const UNITS: [(&str, u64); 4] =
+        [("years", 31_557_600), ("days", 86_400), ("hours", 3600), ("minutes", 60)];
+    const SHOWN_S_MIN: u64 = 10;
+    let seconds = Some(ahead_s.unsigned_abs()).filter(|seconds| *seconds >= SHOWN_S_MIN)?;
+    let unit = UNITS.into_iter().find(|(_, length)| seconds >= 2 * length);
+    let (unit, length) = unit.unwrap_or(("seconds", 1));
+    let side = if ahead_s > 0 { "ahead of" } else { "behind" };
+    Some(format!("the PLC's clock is {} {unit} {side} this PC's", (seconds + length / 2) / length))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 //! A value is never shown as Good once its source has gone quiet or away (P8). That is decided here
 //! at each read, so it holds even if the adapter hangs.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,6 +49,8 @@ pub struct SourceTags {
     source: Source,
     clock: Arc<dyn Clock>,
     table: Mutex<Table>,
+    /// By endpoint.
+    clock_skews_s: Mutex<BTreeMap<String, i64>>,
     changes: watch::Sender<()>,
 }
 
@@ -73,7 +76,13 @@ impl SourceTags {
     pub fn new(source: &Source, clock: Arc<dyn Clock>) -> Self {
         let table = Table { state: SourceState::Connecting, detail: None, link: None };
         let changes = watch::Sender::new(());
-        Self { source: source.clone(), clock, table: Mutex::new(table), changes }
+        Self {
+            source: source.clone(),
+            clock,
+            table: Mutex::new(table),
+            clock_skews_s: Mutex::default(),
+            changes,
+        }
     }
 
     /// Locks the table for a consistent look at its values. Drop the reader soon.
@@ -93,6 +102,22 @@ impl SourceTags {
             tags_requested: self.source.tags.len() as u32,
             tags_accepted: link.map_or(0, |link| link.accepted as u32),
             sampling_ms: link.and_then(|link| link.sampling).map(|span| span.as_secs_f64() * 1e3),
+            clock_skew_s: self
+                .clock_skews_s
+                .lock()
+                .values()
+                .copied()
+                .max_by_key(|s| s.unsigned_abs()),
+        }
+    }
+
+    /// Notes how far the clock of one of the source's servers is ahead. `status` shows the worst.
+    pub fn note_clock_skew(&self, endpoint: &str, seconds: i64) {
+        let mut skews = self.clock_skews_s.lock();
+        // One second may be rounding, which is worth no heartbeat.
+        if skews.get(endpoint).is_none_or(|known| known.abs_diff(seconds) > 1) {
+            skews.insert(endpoint.to_owned(), seconds);
+            self.changes.send_replace(());
         }
     }
 

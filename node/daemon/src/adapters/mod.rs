@@ -1,6 +1,6 @@
 //! The data path's sockets: OPC UA clients in, UDP out.
 
-mod plc;
+pub mod plc;
 pub mod udp;
 
 use std::io;
@@ -19,18 +19,20 @@ pub const NO_PKI_DIR: &str = "/dev/null";
 
 pub struct SystemPorts {
     host: Host,
+    dialer: plc::Dialer,
 }
 
 impl SystemPorts {
-    pub fn new(host: Host) -> Self {
-        Self { host }
+    pub fn new(host: Host, dialer: plc::Dialer) -> Self {
+        Self { host, dialer }
     }
 }
 
 impl Ports for SystemPorts {
     fn read_source(&self, source: &Source, tags: Arc<SourceTags>) -> Box<dyn Send + Sync> {
         let (stop_on_drop, stop) = oneshot::channel();
-        self.host.spawn(Lane::Data, plc::read(source.clone(), tags, stop));
+        let dialer = self.dialer.reporting_to(tags.clone());
+        self.host.spawn(Lane::Data, plc::read(dialer, source.clone(), tags, stop));
         Box::new(stop_on_drop)
     }
 

@@ -20,6 +20,7 @@ use tracing::{error, info, warn};
 
 use super::recover;
 use crate::adapters::SystemPorts;
+use crate::adapters::plc::Dialer;
 use crate::data_dir::DataDir;
 use crate::{addresses, admin, logging, terminal};
 
@@ -85,7 +86,8 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let options =
         NodeOptions { sealing: identity.sealing_key(), address: address.ok(), cell: settings.cell };
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
-    let ports = Arc::new(SystemPorts::new(threads.host()));
+    let dialer = Dialer::new(mesh.clone());
+    let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone()));
     let node = Node::start(mesh.clone(), ports).await?;
     tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
     if let Some(opcua) = opcua {

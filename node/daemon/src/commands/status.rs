@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::Result;
 use console::style;
 use plantmesh_core::diagnostic::printable;
-use plantmesh_core::report::{NodeState, NodeStatus, SourceState, SourceStatus, Status};
+use plantmesh_core::report::{
+    NodeState, NodeStatus, SourceState, SourceStatus, Status, describe_clock_skew,
+};
 
 use crate::admin::client::Target;
 use crate::terminal::{self, short_revision, table};
@@ -130,8 +132,15 @@ fn source_row(node: &NodeStatus, source: &SourceStatus) -> [String; 6] {
         state.to_string(),
         if source.tags_accepted < source.tags_requested { tags.yellow() } else { tags }.to_string(),
         source.sampling_ms.map_or(NOTHING.to_owned(), |ms| format!("{ms}ms")),
-        printable(source.detail.as_deref().unwrap_or_default()),
+        printable(&source_note(source)),
     ]
+}
+
+/// The reason why a source is down already names its clock.
+fn source_note(source: &SourceStatus) -> String {
+    let skew = source.clock_skew_s.filter(|_| source.state == SourceState::Connected);
+    let notes = source.detail.clone().into_iter().chain(skew.and_then(describe_clock_skew));
+    notes.collect::<Vec<_>>().join("; ")
 }
 
 fn streams(status: &Status) -> Option<String> {

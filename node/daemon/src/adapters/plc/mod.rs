@@ -5,6 +5,11 @@
 
 mod connection;
 mod convert;
+mod dialer;
+mod handshake;
+mod lockout;
+mod offer;
+mod refusal;
 mod subscription;
 mod tcp;
 #[cfg(test)]
@@ -23,6 +28,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use connection::Connection;
+pub use dialer::Dialer;
 
 const BACK_OFF_MIN: Duration = Duration::from_millis(50);
 const BACK_OFF_MAX: Duration = Duration::from_secs(1);
@@ -31,10 +37,15 @@ const BACK_OFF_MAX: Duration = Duration::from_secs(1);
 const ALL_REFUSED_RETRY: Duration = Duration::from_secs(5);
 
 /// Reads until the sender of `stop` is dropped, then closes the session.
-pub async fn read(source: Source, tags: Arc<SourceTags>, stop: oneshot::Receiver<Infallible>) {
+pub async fn read(
+    dialer: Dialer,
+    source: Source,
+    tags: Arc<SourceTags>,
+    stop: oneshot::Receiver<Infallible>,
+) {
     let mut connection = None;
     tokio::select! {
-        () = read_for_ever(&source, &tags, &mut connection) => {}
+        () = read_for_ever(&dialer, &source, &tags, &mut connection) => {}
         _ = stop => {}
     }
     if let Some(connection) = connection {
@@ -43,11 +54,16 @@ pub async fn read(source: Source, tags: Arc<SourceTags>, stop: oneshot::Receiver
 }
 
 /// The open connection is kept in `slot`, so that it can be closed when this is cancelled.
-async fn read_for_ever(source: &Source, tags: &SourceTags, slot: &mut Option<Connection>) {
+async fn read_for_ever(
+    dialer: &Dialer,
+    source: &Source,
+    tags: &SourceTags,
+    slot: &mut Option<Connection>,
+) {
     let mut back_off = BACK_OFF_MIN;
     loop {
         let started = Instant::now();
-        let ended = match Connection::open(&source.endpoint).await {
+        let ended = match Connection::open(dialer, source, &source.endpoint).await {
             Ok(connection) => follow(&slot.insert(connection).session, source, tags).await,
             Err(error) => Err(error),
         };
