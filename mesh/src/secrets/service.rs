@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use super::ring::Sealed;
 use super::vault::{RECORDS_MAX, Vault, VaultCommand, VaultReply};
 use super::{Ring, SealingKey};
 use crate::host::Lane;
@@ -11,6 +12,8 @@ use crate::quorum::{Command, Quorum, Reply};
 use crate::{Peers, QuorumError, Roster};
 
 const NAME_BYTES_MAX: usize = 64;
+/// No user's secret has a slash in its name.
+const SYSTEM_PREFIX: &str = "system/";
 pub const SECRET_BYTES_MAX: usize = 8 << 10;
 
 /// A secret in clear. It can be neither printed nor serialised.
@@ -72,6 +75,7 @@ pub struct Secrets {
     links: Arc<Links>,
     quorum: Quorum,
     key: SealingKey,
+    has_system_records: bool,
 }
 
 impl Secrets {
@@ -81,14 +85,19 @@ impl Secrets {
         key: SealingKey,
         peers: watch::Receiver<Arc<Peers>>,
     ) -> Secrets {
-        let secrets = Secrets { links, quorum, key };
+        let secrets = Secrets { links, quorum, key, has_system_records: false };
         secrets.links.host.spawn(Lane::Background, secrets.clone().keep_ring(peers));
         secrets
     }
 
+    /// A handle that also reaches the records under `system/`, which other handles refuse and hide.
+    pub fn with_system_records(&self) -> Secrets {
+        Secrets { has_system_records: true, ..self.clone() }
+    }
+
     /// From this node's copy, so it needs no quorum.
     pub fn get(&self, name: &str) -> Result<Secret, SecretError> {
-        check_name(name)?;
+        self.check_name(name)?;
         let (vault, ring) = self.open_vault();
         let sealed = vault.records.get(name).ok_or_else(|| SecretError::Absent(name.to_owned()))?;
         let value = ring.ok_or(SecretError::NoRing)?.open(name, sealed);
@@ -100,7 +109,8 @@ impl Secrets {
         let ((vault, ring), roster) = (self.open_vault(), self.links.roster.borrow().clone());
         let mut holders: Vec<String> = vault.rings.keys().map(|id| roster.name(*id)).collect();
         holders.sort();
-        let secrets = vault.records.iter().map(|(name, sealed)| SecretStatus {
+        let shown = vault.records.iter().filter(|(name, _)| self.check_name(name).is_ok());
+        let secrets = shown.map(|(name, sealed)| SecretStatus {
             name: name.clone(),
             key_id: sealed.key_id,
             is_intact: ring.as_ref().is_some_and(|ring| ring.open(name, sealed).is_some()),
@@ -110,20 +120,18 @@ impl Secrets {
 
     /// Adds or replaces a secret. It needs the quorum.
     pub async fn set(&self, name: &str, value: &[u8]) -> Result<(), SecretError> {
-        check_name(name)?;
-        if !(1..=SECRET_BYTES_MAX).contains(&value.len()) {
-            return Err(SecretError::Size);
-        }
-        self.update(|_, ring| {
-            let record = ring.protect(&self.links.host, name, value);
-            record.map(|record| VaultCommand::Set { name: name.to_owned(), record: Some(record) })
-        })
-        .await
+        self.store(name, value, |name, record| VaultCommand::Set { name, record: Some(record) })
+            .await
+    }
+
+    /// Leaves a secret that exists as it is, so that of two nodes that race, one wins.
+    pub async fn set_if_absent(&self, name: &str, value: &[u8]) -> Result<(), SecretError> {
+        self.store(name, value, |name, record| VaultCommand::Add { name, record }).await
     }
 
     /// It needs the quorum, and fails if there is no such secret.
     pub async fn delete(&self, name: &str) -> Result<(), SecretError> {
-        check_name(name)?;
+        self.check_name(name)?;
         match self.commit(VaultCommand::Set { name: name.to_owned(), record: None }).await? {
             VaultReply::Done => Ok(()),
             _ => Err(SecretError::Absent(name.to_owned())),
@@ -143,6 +151,29 @@ impl Secrets {
             Ok((name.clone(), value.ok_or_else(|| SecretError::Damaged(name.clone()))?))
         };
         vault.records.iter().map(open).collect()
+    }
+
+    fn check_name(&self, name: &str) -> Result<(), SecretError> {
+        if self.has_system_records && name.starts_with(SYSTEM_PREFIX) {
+            return Ok(());
+        }
+        check_name(name)
+    }
+
+    async fn store(
+        &self,
+        name: &str,
+        value: &[u8],
+        command: fn(String, Sealed) -> VaultCommand,
+    ) -> Result<(), SecretError> {
+        self.check_name(name)?;
+        if !(1..=SECRET_BYTES_MAX).contains(&value.len()) {
+            return Err(SecretError::Size);
+        }
+        self.update(|_, ring| {
+            Some(command(name.to_owned(), ring.protect(&self.links.host, name, value)?))
+        })
+        .await
     }
 
     async fn update(

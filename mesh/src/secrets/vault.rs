@@ -36,6 +36,11 @@ pub(crate) enum VaultCommand {
     },
     /// Replaces everything, if nothing has changed since the revision before this one.
     Rotate(Vault),
+    /// As `Set`, but leaves a record that exists as it is.
+    Add {
+        name: String,
+        record: Sealed,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +67,12 @@ impl Vault {
                     return VaultReply::Full;
                 }
                 self.records.insert(name, record);
+            }
+            VaultCommand::Add { name, .. } if self.records.contains_key(&name) => {
+                return VaultReply::Done;
+            }
+            VaultCommand::Add { name, record } => {
+                return self.apply(VaultCommand::Set { name, record: Some(record) }, roster);
             }
             VaultCommand::Share { key_id, rings }
                 if key_id == self.key_id && are_members(&rings) =>

@@ -18,6 +18,7 @@ mod service_level;
 mod status;
 pub mod tags;
 pub mod tokens;
+pub mod trust;
 mod warnings;
 
 pub use deployment::{DeployError, HistoryError};

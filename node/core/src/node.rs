@@ -1,7 +1,7 @@
 //! A running node, as the daemon and the simulator use it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use plantmesh_mesh::host::Lane;
@@ -20,6 +20,7 @@ use crate::publishing::{Leave, Role};
 use crate::report::{DeploymentReport, Status};
 use crate::running::Running;
 use crate::status;
+use crate::trust::Trust;
 
 /// Changes that come faster than this share one heartbeat.
 const HEARTBEAT_PAUSE: Duration = Duration::from_millis(50);
@@ -35,6 +36,7 @@ pub struct Node {
     pub(crate) applied: watch::Receiver<Applied>,
     pub(crate) primary: Arc<Primary>,
     pub(crate) audience: Arc<Audience>,
+    trust: Arc<OnceLock<Trust>>,
 }
 
 impl Node {
@@ -55,6 +57,7 @@ impl Node {
             applied,
             primary: Arc::default(),
             audience: Arc::default(),
+            trust: Arc::default(),
         };
         node.review_level();
         node.mesh.host().spawn(Lane::Background, node.clone().write_heartbeats());
@@ -76,6 +79,13 @@ impl Node {
         &self.audit
     }
 
+    /// From now on its refusals are audited and listed, and `status` has its warnings.
+    pub fn attach_trust(&self, trust: &Trust) {
+        if self.trust.set(trust.clone()).is_ok() {
+            self.mesh.host().spawn(Lane::Background, trust.clone().keep_offers(self.audit.clone()));
+        }
+    }
+
     /// Asks the quorum, and so takes a moment when there is none.
     pub async fn status(&self) -> Status {
         let mut status = self.status_with(self.ask_quorum().await);
@@ -89,7 +99,10 @@ impl Node {
     }
 
     pub(crate) fn status_with(&self, has_quorum: bool) -> Status {
-        status::status(&self.mesh, self.heartbeat(), self.artifact().as_ref(), has_quorum)
+        let mut status =
+            status::status(&self.mesh, self.heartbeat(), self.artifact().as_ref(), has_quorum);
+        status.warnings.extend(self.trust.get().into_iter().flat_map(Trust::warnings));
+        status
     }
 
     /// The revision that this node runs.

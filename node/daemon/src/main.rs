@@ -12,6 +12,7 @@ mod durations;
 mod logging;
 mod offline_audit;
 mod passphrase;
+mod pki;
 mod private_file;
 mod server;
 mod settings;

@@ -22,6 +22,7 @@ use super::recover;
 use crate::adapters::SystemPorts;
 use crate::adapters::plc::Dialer;
 use crate::data_dir::DataDir;
+use crate::pki::Pki;
 use crate::{addresses, admin, logging, terminal};
 
 /// Tells a process that it has replaced itself in order to recover. It holds that process's id.
@@ -88,7 +89,10 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
     let dialer = Dialer::new(mesh.clone());
     let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone()));
+    let pki = Pki::start(&mesh, dir);
+    let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
+    node.attach_trust(pki.trust());
     tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
     if let Some(opcua) = opcua {
         opcua.serve(node.clone()).context("cannot start the OPC UA server's thread")?;

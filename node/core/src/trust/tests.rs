@@ -1,0 +1,1 @@
+//! Tests of the decisions that need no mesh.
