@@ -87,10 +87,9 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let options =
         NodeOptions { sealing: identity.sealing_key(), address: address.ok(), cell: settings.cell };
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
+    let pki = Pki::start(&mesh, dir);
     let dialer = Dialer::new(mesh.clone());
     let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone()));
-    let pki = Pki::start(&mesh, dir);
-    let ports = Arc::new(SystemPorts::new(threads.host()));
     let node = Node::start(mesh.clone(), ports).await?;
     node.attach_trust(pki.trust());
     tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
