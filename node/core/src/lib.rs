@@ -1,6 +1,7 @@
 //! All of a plantmesh node's decisions, and no socket, file or system clock.
 
 pub mod audit;
+pub mod catalog;
 mod deployment;
 pub mod diagnostic;
 pub mod draft;

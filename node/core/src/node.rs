@@ -9,6 +9,7 @@ use plantmesh_mesh::{Member, Mesh, NodeId, StorageError};
 use tokio::sync::watch;
 
 use crate::audit::Audit;
+use crate::catalog::Catalog;
 use crate::deployment::{self, Applied, DeployError, Rollout};
 use crate::draft::Pen;
 use crate::events::Audience;
@@ -108,6 +109,11 @@ impl Node {
     /// The revision that this node runs.
     pub fn artifact(&self) -> Option<Artifact> {
         self.applied.borrow().artifact.clone()
+    }
+
+    /// The tags that this node reads.
+    pub fn catalog(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.running.catalog.subscribe()
     }
 
     /// This node's role in each writer group of its cell, by lease key.

@@ -11,10 +11,11 @@ use plantmesh_mesh::host::Lane;
 use plantmesh_mesh::{Mesh, NodeId};
 use tokio::sync::watch;
 
+use crate::catalog::{Catalog, Entry};
 use crate::plant::{Plant, Source};
 use crate::ports::Ports;
 use crate::publishing::{self, Leave, Order, Outlet, Plan, Role, Roles};
-use crate::report::SourceStatus;
+use crate::report::{SourceState, SourceStatus};
 use crate::tags::SourceTags;
 
 /// A source that is read for as long as anything holds it.
@@ -31,11 +32,14 @@ pub(crate) struct Running {
     pub roles: Roles,
     /// Fires when a source comes, goes or changes its state.
     pub sources_changed: watch::Sender<()>,
+    pub catalog: watch::Sender<Arc<Catalog>>,
 }
 
 #[derive(Default)]
 struct Parts {
     sources: BTreeMap<String, Arc<OpenSource>>,
+    /// The forerunners of those sources that have yet to end their first attempt.
+    outgoing: BTreeMap<String, Arc<OpenSource>>,
     outlets: BTreeMap<String, Arc<Outlet>>,
     /// By lease key. A group's task ends when its sender is dropped.
     groups: BTreeMap<String, watch::Sender<Order>>,
@@ -47,8 +51,8 @@ struct Parts {
 
 impl Running {
     pub fn new(mesh: Mesh, ports: Arc<dyn Ports>) -> Arc<Running> {
-        let (parts, roles, sources_changed) = Default::default();
-        Arc::new(Running { mesh, ports, parts, roles, sources_changed })
+        let (parts, roles, sources_changed, catalog) = Default::default();
+        Arc::new(Running { mesh, ports, parts, roles, sources_changed, catalog })
     }
 
     /// Whether this node could run the plant, and if not, why.
@@ -69,7 +73,12 @@ impl Running {
                     parts.sources.get(&source.name).filter(|open| open.source == *source);
                 (source.name.clone(), unchanged.cloned().unwrap_or_else(|| self.open(source)))
             });
-        parts.sources = sources.collect();
+        let sources = sources.collect();
+        for (name, old) in std::mem::replace(&mut parts.sources, sources) {
+            if old.tags.status().state == SourceState::Connected {
+                parts.outgoing.insert(name, old);
+            }
+        }
         let old_outlets = std::mem::take(&mut parts.outlets);
         parts.waiting.clear();
         for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
@@ -143,7 +152,22 @@ impl Running {
         Arc::new(OpenSource { source: source.clone(), tags, _reader: reader })
     }
 
+    fn update_catalog(&self, Parts { sources, outgoing, .. }: &mut Parts) {
+        outgoing.retain(|name, _| {
+            sources.get(name).is_some_and(|new| new.tags.status().state == SourceState::Connecting)
+        });
+        let entries = sources.iter().map(|(name, open)| Entry {
+            current: open.tags.clone(),
+            outgoing: outgoing.get(name).map(|old| old.tags.clone()),
+        });
+        let catalog = Catalog { entries: entries.collect() };
+        if !self.catalog.borrow().has_tables_of(&catalog) {
+            self.catalog.send_replace(Arc::new(catalog));
+        }
+    }
+
     fn start_ready_plans(&self, parts: &mut Parts) {
+        self.update_catalog(parts);
         self.sources_changed.send_replace(());
         if parts.is_idle || parts.is_stopping {
             return;

@@ -4,6 +4,8 @@
 //! at each read, so it holds even if the adapter hangs.
 
 use std::collections::BTreeMap;
+mod journal;
+
 use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +13,10 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use plantmesh_mesh::host::{Clock, Mono};
 use plantmesh_pubsub::{BuiltInType, DataValue, StatusCode, Value};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
+pub use self::journal::Changes;
+use self::journal::Journal;
 use crate::plant::Source;
 use crate::report::{SourceState, SourceStatus};
 
@@ -58,6 +62,8 @@ struct Table {
     state: SourceState,
     detail: Option<String>,
     link: Option<Link>,
+    /// Whatever changes what a tag reads as must be recorded here.
+    journal: Journal,
 }
 
 /// One connection. Its values end with it, so that a later one cannot revive them.
@@ -74,7 +80,12 @@ struct Link {
 
 impl SourceTags {
     pub fn new(source: &Source, clock: Arc<dyn Clock>) -> Self {
-        let table = Table { state: SourceState::Connecting, detail: None, link: None };
+        let table = Table {
+            state: SourceState::Connecting,
+            detail: None,
+            link: None,
+            journal: Journal::default(),
+        };
         let changes = watch::Sender::new(());
         Self {
             source: source.clone(),
@@ -83,6 +94,20 @@ impl SourceTags {
             clock_skews_s: Mutex::default(),
             changes,
         }
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// Starts or stops recording changes for [`SourceTags::take_changes`], and waking the table's
+    /// one follower. To learn of a silence, that looks again when [`SourceTags::patience`] ends.
+    pub fn follow(&self, follower: Option<Arc<Notify>>) {
+        self.table.lock().journal.follow(follower, self.source.tags.len());
+    }
+
+    pub fn take_changes(&self) -> Changes {
+        self.lock().0.journal.take()
     }
 
     /// Locks the table for a consistent look at its values. Drop the reader soon.
@@ -136,6 +161,7 @@ impl SourceTags {
         let accepted = values.iter().filter(|value| value.is_none()).count();
         let refusals = self.describe(&granted.refused);
         let (mut table, now) = self.lock();
+        table.journal.record_wholesale();
         table.link = Some(Link {
             values,
             values_missing: accepted,
@@ -153,11 +179,13 @@ impl SourceTags {
     /// batch should be ready. Without a connection it does nothing.
     pub fn update(&self, batch: impl IntoIterator<Item = (usize, DataValue)>) {
         let (mut table, now) = self.lock();
-        let Some(link) = &mut table.link else { return };
+        let Table { link: Some(link), journal, .. } = &mut *table else { return };
         link.heard_at = now;
         for (index, data) in batch {
             let Some(tag) = self.source.tags.get(index) else { continue };
-            if link.values[index].replace(checked(data, tag.data_type)).is_none() {
+            let data = checked(data, tag.data_type);
+            journal.record(index, &data);
+            if link.values[index].replace(data).is_none() {
                 link.values_missing -= 1;
             }
         }
@@ -196,7 +224,9 @@ impl SourceTags {
     }
 
     fn end_link(&self, table: &mut Table, reason: String) {
-        table.link = None;
+        if table.link.take().is_some() || table.state == SourceState::Connecting {
+            table.journal.record_wholesale();
+        }
         self.announce(table, SourceState::Down, Some(reason));
     }
 
@@ -249,6 +279,11 @@ fn checked(data: DataValue, declared: Option<BuiltInType>) -> DataValue {
 pub struct TagReader<'a>(MutexGuard<'a, Table>);
 
 impl TagReader<'_> {
+    /// What it shows includes every change before this [`Changes::position`].
+    pub fn position(&self) -> u64 {
+        self.0.journal.position()
+    }
+
     /// The tag's value. It is BadWaitingForInitialData before the connection's first one, and
     /// BadNoCommunication while the source is away.
     #[inline]
