@@ -265,4 +265,10 @@ impl Value {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         Decoder::new(bytes).get()
     }
+
+    /// Writes it as a Variant, in OPC UA Binary.
+    pub fn encode(&self) -> Result<Vec<u8>, crate::EncodeError> {
+        let mut out = Encoder::default();
+        out.put(self).map(|()| out.bytes)
+    }
 }

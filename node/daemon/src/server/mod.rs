@@ -6,6 +6,7 @@
 mod limits;
 mod redundancy;
 mod security;
+mod tags;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -90,6 +91,7 @@ pub fn application_uri(mesh: &Mesh, node_name: &str) -> String {
 async fn run(listener: TcpListener, setup: Setup) -> Result<()> {
     let builder = security::configure(describe(&setup), &setup).await?;
     let builder = limits::apply(builder);
+    let builder = tags::configure(builder, &setup.node);
     let builder = redundancy::configure(builder, &setup);
     let (server, handle) = builder.build().map_err(|error| anyhow!(error))?;
     handle.set_service_level(NO_DATA);

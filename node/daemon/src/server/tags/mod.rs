@@ -1,0 +1,179 @@
+//! The tags' address space. It is worked out from the catalog at each request, and its values come
+//! from the tag table, so a tag costs nothing here until a client subscribes to it.
+
+mod attributes;
+mod browse;
+mod item;
+mod monitor;
+mod place;
+mod range;
+mod sessions;
+mod value;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use opcua::nodes::DefaultTypeTree;
+use opcua::server::diagnostics::NamespaceMetadata;
+use opcua::server::node_manager::{
+    BrowseNode, BrowsePathItem, ExternalReferenceRequest, MethodCall, MonitoredItemRef,
+    MonitoredItemUpdateRef, NodeManager, ReadNode, RequestContext, ServerContext, WriteNode,
+};
+use opcua::server::{CreateMonitoredItem, ServerBuilder};
+use opcua::types::{AttributeId, MonitoringMode, NodeId, StatusCode, TimestampsToReturn};
+use plantmesh_core::Node;
+use plantmesh_core::catalog::Catalog;
+use tokio::sync::watch;
+
+use self::monitor::Monitor;
+use self::place::Place;
+use self::sessions::Sessions;
+
+const NAMESPACE_URI: &str = "urn:plantmesh:tags";
+/// It follows the standard's namespace and the server's own.
+const NAMESPACE: u16 = 2;
+
+/// Must come before any other node manager of ours, for the sake of the namespace's index.
+pub fn configure(builder: ServerBuilder, node: &Node) -> ServerBuilder {
+    let (catalog, sessions) = (node.catalog(), Arc::new(Sessions::default()));
+    builder.with_type_tree_getter(sessions.clone()).with_node_manager(|context: ServerContext| {
+        let index = context.type_tree.write().namespaces_mut().add_namespace(NAMESPACE_URI);
+        assert_eq!(index, NAMESPACE);
+        Tags { monitor: Monitor::start(catalog.clone(), sessions, context.subscriptions), catalog }
+    })
+}
+
+struct Tags {
+    catalog: watch::Receiver<Arc<Catalog>>,
+    monitor: Arc<Monitor>,
+}
+
+impl Tags {
+    fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.borrow().clone()
+    }
+}
+
+#[async_trait]
+impl NodeManager for Tags {
+    fn owns_node(&self, id: &NodeId) -> bool {
+        id.namespace == NAMESPACE
+    }
+
+    fn name(&self) -> &str {
+        "tags"
+    }
+
+    fn namespaces_for_user(&self, _: &RequestContext) -> Vec<NamespaceMetadata> {
+        let namespace_uri = NAMESPACE_URI.into();
+        vec![NamespaceMetadata { namespace_uri, namespace_index: NAMESPACE, ..Default::default() }]
+    }
+
+    async fn init(&self, _: &mut DefaultTypeTree, _: ServerContext) {}
+
+    async fn resolve_external_references(
+        &self,
+        _: &RequestContext,
+        requests: &mut [&mut ExternalReferenceRequest],
+    ) {
+        let catalog = self.catalog();
+        for request in requests {
+            if let Some(place) = Place::find(&catalog, request.node_id()) {
+                request.set(place.metadata());
+            }
+        }
+    }
+
+    async fn read(
+        &self,
+        _: &RequestContext,
+        _max_age: f64,
+        timestamps: TimestampsToReturn,
+        nodes: &mut [&mut ReadNode],
+    ) -> Result<(), StatusCode> {
+        let catalog = self.catalog();
+        for node in nodes {
+            match attributes::read(&catalog, node.node()) {
+                Ok(data) => node.set_result(value::with_timestamps(data, timestamps)),
+                Err(status) => node.set_error(status),
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        _: &RequestContext,
+        nodes: &mut [&mut WriteNode],
+    ) -> Result<(), StatusCode> {
+        let catalog = self.catalog();
+        for node in nodes {
+            if Place::find(&catalog, &node.value().node_id).is_some() {
+                node.set_status(StatusCode::BadNotWritable);
+            }
+        }
+        Ok(())
+    }
+
+    async fn call(&self, _: &RequestContext, _: &mut [&mut MethodCall]) -> Result<(), StatusCode> {
+        Err(StatusCode::BadMethodInvalid)
+    }
+
+    async fn browse(
+        &self,
+        context: &RequestContext,
+        nodes: &mut [BrowseNode],
+    ) -> Result<(), StatusCode> {
+        browse::browse(&self.catalog(), &context.type_tree.read(), nodes);
+        Ok(())
+    }
+
+    async fn translate_browse_paths_to_node_ids(
+        &self,
+        context: &RequestContext,
+        paths: &mut [&mut BrowsePathItem],
+    ) -> Result<(), StatusCode> {
+        let (catalog, types) = (self.catalog(), context.type_tree.read());
+        paths.iter_mut().for_each(|path| browse::translate(&catalog, &types, path));
+        Ok(())
+    }
+
+    async fn create_monitored_items(
+        &self,
+        _: &RequestContext,
+        requests: &mut [&mut CreateMonitoredItem],
+    ) -> Result<(), StatusCode> {
+        let catalog = self.catalog();
+        for request in requests {
+            let wanted = request.item_to_monitor();
+            let first = match wanted.attribute_id {
+                AttributeId::Value => attributes::check_encoding(wanted)
+                    .and_then(|()| self.monitor.add(&catalog, request)),
+                AttributeId::EventNotifier => Err(StatusCode::BadNotReadable),
+                _ => attributes::read(&catalog, wanted),
+            };
+            request.set_status(first.as_ref().err().copied().unwrap_or(StatusCode::Good));
+            request.set_initial_value(first.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    async fn modify_monitored_items(&self, _: &RequestContext, items: &[&MonitoredItemUpdateRef]) {
+        for item in items {
+            self.monitor.set_sampling(item.handle(), item.update().revised_sampling_interval);
+        }
+    }
+
+    async fn set_monitoring_mode(
+        &self,
+        _: &RequestContext,
+        _: MonitoringMode,
+        items: &[&MonitoredItemRef],
+    ) {
+        items.iter().for_each(|item| self.monitor.sample_soon(item.handle()));
+    }
+
+    async fn delete_monitored_items(&self, _: &RequestContext, items: &[&MonitoredItemRef]) {
+        items.iter().for_each(|item| self.monitor.remove(item.handle()));
+    }
+}
