@@ -2,6 +2,7 @@
 
 mod api;
 mod audit;
+mod browse;
 mod cas;
 mod deploy;
 mod gossip;
@@ -28,6 +29,8 @@ enum Benchmark {
     Gossip(gossip::Args),
     /// How soon a deployment of a large plant is sealed (T11)
     Deploy(deploy::Args),
+    /// How long `browse` takes over a small and a large server
+    Browse(browse::Args),
     /// Whether memory, disk use and start-up time grow with the number of writes
     History(history::Args),
     /// A node's memory and start-up with a large audit log, and the time to read it
@@ -47,6 +50,7 @@ fn main() {
         Benchmark::Detect(args) => gossip::run(&gossip::Args { writes: 0, ..args }),
         Benchmark::Gossip(args) => gossip::run(&args),
         Benchmark::Deploy(args) => deploy::run(&args),
+        Benchmark::Browse(args) => browse::run(&args),
         Benchmark::Steady(args) => steady::run(&args),
         Benchmark::Audit(args) => audit::run(&args),
         Benchmark::History(args) => history::run(&args),

@@ -25,13 +25,18 @@ impl Machine {
 
     /// The same machine, where every process finds the wall clock at the start of this year.
     pub fn in_year(&self, year: u16) -> Self {
+        self.with_clock(&format!("@{year}-01-01 00:00:01"))
+    }
+
+    /// The same machine, with a wall clock as libfaketime takes it, such as `-10m` or `+3y`.
+    pub fn with_clock(&self, clock: &str) -> Self {
         let faketime = [
             "env",
             // The loader replaces $LIB.
             "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1",
             "FAKETIME_DONT_FAKE_MONOTONIC=1",
             "TZ=UTC",
-            &format!("FAKETIME=@{year}-01-01 00:00:01"),
+            &format!("FAKETIME={clock}"),
         ];
         Self { prefix: [&self.prefix[..], &faketime.map(String::from)].concat(), ..self.clone() }
     }
@@ -53,7 +58,7 @@ impl Machine {
     }
 
     /// Starts a script of tests/peers.
-    pub(crate) fn start_peer(&self, script: &str, arguments: &[&str]) -> Process {
+    pub fn start_peer(&self, script: &str, arguments: &[&str]) -> Process {
         Process::start(script, self.peer_command(script).args(arguments), &self.scratch)
     }
 

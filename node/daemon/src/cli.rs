@@ -49,6 +49,8 @@ pub enum Command {
     Run(run::Args),
     /// Show the quorum, the nodes, their sources, and who publishes and why
     Status(status::Args),
+    /// List a live OPC UA server's variables as a tags file
+    Browse(crate::commands::browse::Args),
     /// Check a plant file, without a running node
     Validate(validate::Args),
     /// Roll a plant file out to all nodes, and wait for the outcome
@@ -101,7 +103,7 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 6] = ["browse", "decode", "doctor", "import", "trust", "user"];
+const PLANNED: [&str; 5] = ["decode", "doctor", "import", "trust", "user"];
 
 impl Subcommand for Planned {
     fn augment_subcommands(command: clap::Command) -> clap::Command {

@@ -49,6 +49,7 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Run(args) => block_on(run::run(args, &DataDir::locate(dir)?, json)),
         Command::Invite(args) => invite::run(args, dir, json),
         Command::Status(args) => status::run(args, dir, json),
+        Command::Browse(args) => commands::browse::run(args, dir, json),
         Command::Validate(args) => validate::run(args, json),
         Command::Deploy(args) => deploy::run(args, dir, json),
         Command::Diff(args) => diff::run(args, dir, json),

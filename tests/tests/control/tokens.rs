@@ -42,6 +42,7 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("operator", "POST", "/api/nodes/resume"),
     ("admin", "POST", "/api/nodes/remove"),
     ("admin", "POST", "/api/invitations?valid-for=never"),
+    ("admin", "POST", "/api/browse"),
     ("admin", "POST", "/api/quotas"),
     ("admin", "POST", "/api/consistency"),
     ("admin", "POST", "/api/timing"),

@@ -1,1 +1,3 @@
 //! The OPC UA server and client, against asyncua and a mock PLC.
+
+mod browse;

@@ -4,6 +4,7 @@
 //! `Plant`, whether it came from a file or from a peer's artifact.
 
 mod artifact;
+pub mod catalogue;
 mod datagram;
 mod deadband;
 mod diff;

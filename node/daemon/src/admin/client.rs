@@ -1,6 +1,7 @@
 //! The command line's side of the admin API.
 
 mod audit;
+mod browse;
 mod deployments;
 mod draft;
 mod events;

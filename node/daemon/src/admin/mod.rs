@@ -1,6 +1,7 @@
 //! The admin API: JSON over HTTP on a loopback address.
 
 pub mod audit;
+pub mod browse;
 pub mod client;
 pub mod deployments;
 pub mod draft;

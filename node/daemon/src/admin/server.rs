@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod browse;
 mod consistency;
 mod deployments;
 mod draft;
@@ -32,6 +33,7 @@ use tokio::sync::Notify;
 
 use self::access::{Caller, Routes};
 use super::{ErrorReply, INVITATIONS, InvitationReply, STATUS, VALID_FOR_DEFAULT};
+use crate::adapters::plc::Dialer;
 use crate::durations;
 
 /// The level from which OPC UA clients stay with a server.
@@ -43,18 +45,21 @@ const FATE_UNKNOWN: StatusCode = StatusCode::GATEWAY_TIMEOUT;
 struct Api {
     mesh: Mesh,
     node: Node,
+    dialer: Dialer,
 }
 
 /// `recovery` is notified when an operator has asked this process to recover.
 pub fn router(
     mesh: Mesh,
     node: Node,
+    dialer: Dialer,
     tokens: Tokens,
     own_token: &str,
     recovery: Arc<Notify>,
 ) -> Router {
     Routes::new()
         .merge(audit::routes())
+        .merge(browse::routes())
         .merge(store::routes(mesh.clone()))
         .route(Viewer, STATUS, get(status))
         .route(Admin, INVITATIONS, post(invite))
@@ -68,7 +73,7 @@ pub fn router(
         // Only the routes below this line are open to everyone.
         .route("/livez", get(async || "alive\n"))
         .route("/readyz", get(ready))
-        .with_state(Api { mesh, node })
+        .with_state(Api { mesh, node, dialer })
 }
 
 async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod backup;
+pub mod browse;
 pub mod config;
 pub mod consistency;
 pub mod deploy;

@@ -88,7 +88,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
         NodeOptions { sealing: identity.sealing_key(), address: address.ok(), cell: settings.cell };
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
     let pki = Pki::start(&mesh, dir);
-    let dialer = Dialer::new(mesh.clone());
+    let dialer = Dialer::new(mesh.clone(), pki.clone());
     let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone()));
     let node = Node::start(mesh.clone(), ports).await?;
     node.attach_trust(pki.trust());
@@ -98,8 +98,14 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     }
     let (recovery, ending) = (Arc::new(Notify::new()), CancellationToken::new());
     let tokens = Tokens::start(&mesh)?;
-    let api =
-        admin::server::router(mesh.clone(), node.clone(), tokens, &admin_token, recovery.clone());
+    let api = admin::server::router(
+        mesh.clone(),
+        node.clone(),
+        dialer,
+        tokens,
+        &admin_token,
+        recovery.clone(),
+    );
     // Otherwise a small reply can wait 40 ms for the acknowledgement of the one before.
     let admin_listener = admin_listener.tap_io(|connection| _ = connection.set_nodelay(true));
     let server = axum::serve(admin_listener, api);

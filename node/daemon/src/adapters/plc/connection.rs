@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use opcua::client::transport::TransportPollResult;
 use opcua::client::{Client, ClientBuilder, Session};
 use opcua::types::{ByteString, EndpointDescription, MessageSecurityMode, NodeId};
@@ -72,16 +73,15 @@ impl Connection {
         let offered = discover(&client, &tcp).await?;
         let mut choice = offer::choose(url, &offered, source.security, source.user.is_some())?;
         let is_secured = !source.security.is_none();
-        let own = if is_secured { Some(dialer.own_key().await?) } else { None };
         let presented = std::mem::take(&mut choice.endpoint.server_certificate);
-        let plc = match is_secured || source.user.is_some() {
-            true => Some(dialer.trusted(url, presented.as_ref(), choice.policy).await?),
-            false => None,
-        };
+        let judge = || dialer.judge(source, url, presented.as_ref());
+        let (plc, withdrawn) =
+            (is_secured || source.user.is_some()).then(judge).transpose()?.unzip();
         // From here on, the certificate that was judged is the only one in use.
         choice.endpoint.server_certificate =
             plc.as_ref().map_or(ByteString::null(), |plc| plc.as_byte_string());
         let login = dialer.login(source)?;
+        let own = if is_secured { Some(dialer.own_key().await?) } else { None };
         let turn = dialer.turn_to_log_in(url, login.as_ref()).await?;
 
         let tcp = Tcp { own: own.clone(), ..tcp };
@@ -93,7 +93,6 @@ impl Connection {
         let mut transport = (timeout(patience, session.channel().connect_no_retry(&tcp)).await)
             .map_err(|_| no_answer(url, patience))?
             .map_err(|error| refusal::of_channel(url, is_secured, error.status()))?;
-        let distrusted = dialer.distrusted(plc.clone());
         let mut event_loop = JoinSet::new();
         event_loop.spawn(async move {
             let carry = async {
@@ -101,7 +100,7 @@ impl Connection {
             };
             tokio::select! {
                 () = carry => {}
-                () = distrusted => {}
+                Some(()) = OptionFuture::from(withdrawn) => {}
             }
         });
 

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use opcua::crypto::{PrivateKey, SecurityPolicy, X509};
 use plantmesh_core::plant::Source;
 use plantmesh_core::tags::SourceTags;
+use plantmesh_core::trust::{Credentials, Kind, Peer};
 use plantmesh_mesh::Mesh;
 use plantmesh_mesh::secrets::Secret;
 
 use super::lockout::{Accounts, Turn};
+use crate::pki::{Pki, x509};
 
 /// Clones share their memory of refused passwords. The default has no node, and so serves only
 /// anonymous connections without security.
 #[derive(Clone, Default)]
 pub struct Dialer {
-    mesh: Option<Mesh>,
+    node: Option<(Mesh, Pki)>,
     accounts: Arc<Accounts>,
     tags: Option<Arc<SourceTags>>,
 }
@@ -33,8 +35,8 @@ pub(super) struct Login {
 }
 
 impl Dialer {
-    pub fn new(mesh: Mesh) -> Self {
-        Self { mesh: Some(mesh), ..Self::default() }
+    pub fn new(mesh: Mesh, pki: Pki) -> Self {
+        Self { node: Some((mesh, pki)), ..Self::default() }
     }
 
     /// One that also shows the PLC's clock in the status of these tags.
@@ -49,22 +51,41 @@ impl Dialer {
     }
 
     pub(super) async fn own_key(&self) -> Result<Arc<OwnKey>> {
-        bail!("this node has no client certificate; use the security none")
+        let Credentials { certificate, key_pem } = self.node()?.1.client_credentials().await?;
+        Ok(Arc::new(OwnKey {
+            certificate: X509::from_der(&certificate.der)?,
+            key: PrivateKey::from_pem(key_pem.as_bytes())?,
+            uri: certificate.uri.unwrap_or_default(),
+        }))
     }
 
-    pub(super) async fn trusted(&self, url: &str, _: &[u8], _: SecurityPolicy) -> Result<X509> {
-        bail!("this node trusts no certificate, so it sends no password to {url}")
-    }
-
-    pub(super) fn distrusted(&self, _: Option<X509>) -> impl Future<Output = ()> + use<> {
-        std::future::pending()
+    /// Passes a certificate that the mesh trusts. The future ends when that trust is withdrawn.
+    pub(super) fn judge(
+        &self,
+        source: &Source,
+        url: &str,
+        presented: &[u8],
+    ) -> Result<(X509, impl Future<Output = ()> + use<>)> {
+        let renew = || format!("{url} shows no certificate that can be used; make it a new one");
+        let certificate = x509::parse(presented).with_context(renew)?;
+        let usable = X509::from_der(&certificate.der).with_context(renew)?;
+        let bits = usable.key_length().unwrap_or(0);
+        ensure!(
+            SecurityPolicy::Basic256Sha256.is_valid_keylength(bits),
+            "{} with an RSA key of 2048 to 4096 bits",
+            renew()
+        );
+        let source = Some(source.name.clone()).filter(|name| !name.is_empty());
+        let trust = self.node()?.1.trust().clone();
+        trust.judge(&Peer::Plc { source, url: url.to_owned() }, &certificate)?;
+        Ok((usable, async move { trust.withdrawn(Kind::Plc, &certificate).await }))
     }
 
     pub(super) fn login(&self, source: &Source) -> Result<Option<Login>> {
         let Some((user, secret)) = source.user.clone().zip(source.password_secret.as_ref()) else {
             return Ok(None);
         };
-        Ok(Some(Login { user, password: self.mesh()?.secrets().get(secret)? }))
+        Ok(Some(Login { user, password: self.node()?.0.secrets().get(secret)? }))
     }
 
     pub(super) async fn turn_to_log_in(&self, url: &str, login: Option<&Login>) -> Result<Turn> {
@@ -76,7 +97,7 @@ impl Dialer {
         }
     }
 
-    fn mesh(&self) -> Result<&Mesh> {
-        self.mesh.as_ref().context("a secured connection needs a running node")
+    fn node(&self) -> Result<&(Mesh, Pki)> {
+        self.node.as_ref().context("a secured connection needs a running node")
     }
 }

@@ -3,6 +3,7 @@
 //! Nothing is repaired: after any fault the session and its subscription are built afresh, which
 //! also resolves the namespaces again and brings every value anew.
 
+mod browse;
 mod connection;
 mod convert;
 mod dialer;
@@ -27,6 +28,7 @@ use plantmesh_core::tags::SourceTags;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
+pub use browse::{Progress, browse};
 use connection::Connection;
 pub use dialer::Dialer;
 

@@ -199,7 +199,7 @@ fn refusal(index: usize, status: StatusCode) -> Refusal {
     }
 }
 
-fn asks_for_less(status: StatusCode) -> bool {
+pub fn asks_for_less(status: StatusCode) -> bool {
     [
         StatusCode::BadTooManyOperations,
         StatusCode::BadRequestTooLarge,

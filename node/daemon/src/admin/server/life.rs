@@ -47,7 +47,7 @@ struct DutyQuery {
 }
 
 async fn change_duty(
-    State(Api { mesh, node }): State<Api>,
+    State(Api { mesh, node, .. }): State<Api>,
     caller: Caller,
     query: Result<Query<DutyQuery>, QueryRejection>,
     change: DutyChange,
