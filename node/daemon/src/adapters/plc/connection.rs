@@ -114,9 +114,12 @@ impl Connection {
             turn.accepted();
             return Ok(connection);
         };
-        let error = match refusal::is_of_login(status) {
-            true => turn.refused(refusal::of_login(url, source, status)),
-            false => refusal::of_session(url, is_secured, status),
+        let error = if refusal::is_of_login(status) {
+            turn.refused(refusal::of_login(url, source, status))
+        } else if login.is_some() && refusal::is_unanswered(status) {
+            turn.unanswered(refusal::of_unanswered_login(url, status))
+        } else {
+            refusal::of_session(url, is_secured, status)
         };
         connection.close().await;
         Err(error)

@@ -12,6 +12,8 @@ use tokio::time::Instant;
 
 const PAUSE_MIN: Duration = Duration::from_mins(5);
 const PAUSE_MAX: Duration = Duration::from_hours(1);
+/// Some PLCs hang up on a wrong password, but so does one that loses power.
+const UNANSWERED_MAX: u32 = 3;
 
 /// Changes whenever the secret is set, even to the same value.
 pub type SecretVersion = [u8; 24];
@@ -25,11 +27,16 @@ struct Refused {
     secret: SecretVersion,
     at: Instant,
     pause: Duration,
+    /// Each unanswered login adds one. The pauses start at `UNANSWERED_MAX`.
+    doubt: u32,
     reason: String,
 }
 
 impl Refused {
     fn error(&self) -> Error {
+        if self.pause.is_zero() {
+            return anyhow!("{}", self.reason);
+        }
         let (reason, pause) = (&self.reason, format_duration(self.pause));
         anyhow!("{reason}; to spare the account, the same secret is tried again only after {pause}")
     }
@@ -71,16 +78,42 @@ impl Turn {
     }
 
     pub fn refused(self, reason: String) -> Error {
+        self.failed(reason, UNANSWERED_MAX)
+    }
+
+    /// It counts as refused once that has happened a few times in a row.
+    pub fn unanswered(self, reason: String) -> Error {
+        self.failed(reason, 1)
+    }
+
+    fn failed(self, reason: String, weight: u32) -> Error {
         let Some((mut refusals, secret)) = self.0 else { return anyhow!(reason) };
         let last = refusals.extract_if(.., |refused| refused.secret == secret).next();
-        let pause = last.map_or(PAUSE_MIN, |last| PAUSE_MAX.min(last.pause * 2));
-        refusals.push_mut(Refused { secret, at: Instant::now(), pause, reason }).error()
+        let (pause, doubt) = last.map_or((Duration::ZERO, 0), |last| (last.pause, last.doubt));
+        let doubt = UNANSWERED_MAX.min(doubt + weight);
+        let pause = match doubt {
+            UNANSWERED_MAX => (pause * 2).clamp(PAUSE_MIN, PAUSE_MAX),
+            _ => Duration::ZERO,
+        };
+        refusals.push_mut(Refused { secret, at: Instant::now(), pause, doubt, reason }).error()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn three_unanswered_logins_in_a_row_count_as_a_refusal() {
+        let accounts = Accounts::default();
+        let turn = || accounts.turn("opc.tcp://plc", "anna", [1; 24]);
+        let hang_up = async || turn().await.unwrap().unanswered("hung up".into()).to_string();
+        assert_eq!([hang_up().await, hang_up().await], ["hung up"; 2]);
+        turn().await.unwrap().accepted();
+        assert_eq!([hang_up().await, hang_up().await], ["hung up"; 2]);
+        assert!(hang_up().await.ends_with("only after 5m"));
+        assert!(turn().await.is_err());
+    }
 
     #[tokio::test]
     async fn only_the_refused_secret_of_one_account_waits() {

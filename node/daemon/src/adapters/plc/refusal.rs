@@ -6,10 +6,11 @@ use plantmesh_core::diagnostic::quoted;
 use plantmesh_core::plant::Source;
 
 const EXPORT: &str = "put the file from `plantmesh trust export` in the PLC's trust list";
+const HUNG_UP: [StatusCode; 2] =
+    [StatusCode::BadCommunicationError, StatusCode::BadConnectionClosed];
 
 pub fn of_channel(url: &str, is_secured: bool, status: StatusCode) -> Error {
-    let hung_up = [StatusCode::BadCommunicationError, StatusCode::BadConnectionClosed];
-    if is_secured && hung_up.contains(&status) {
+    if is_secured && HUNG_UP.contains(&status) {
         return anyhow!(
             "{url} hung up on the secure channel, as a PLC does that does not trust this cell's \
              certificate; {EXPORT}, or look at the PLC's log"
@@ -66,6 +67,16 @@ pub fn is_of_login(status: StatusCode) -> bool {
         StatusCode::BadUserSignatureInvalid,
     ]
     .contains(&status)
+}
+
+pub fn is_unanswered(status: StatusCode) -> bool {
+    status == StatusCode::BadTimeout || HUNG_UP.contains(&status)
+}
+
+pub fn of_unanswered_login(url: &str, status: StatusCode) -> String {
+    format!(
+        "{url} did not answer the login ({status}); check the user, its password and the PLC's log"
+    )
 }
 
 pub fn of_login(url: &str, source: &Source, status: StatusCode) -> String {
