@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::{
     backup, config, consistency, deploy, deployments, diff, draft, duty, enrol, export, invite,
-    keys, kv, recover, rollback, run, secret, status, token, validate,
+    keys, kv, recover, rollback, run, secret, status, token, trust, user, validate,
 };
 use crate::{demo, subscribe};
 
@@ -77,6 +77,10 @@ pub enum Command {
     Keys(keys::Args),
     /// Make, list and revoke tokens for the admin API, each with a role
     Token(token::Args),
+    /// See and decide which PLCs and OPC UA clients are trusted, and export our certificates
+    Trust(trust::Args),
+    /// Keep the users who may log in to the OPC UA servers
+    User(user::Args),
     /// Show or change what `init` and `join` set
     #[command(subcommand)]
     Config(config::Command),
@@ -103,7 +107,7 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 5] = ["decode", "doctor", "import", "trust", "user"];
+const PLANNED: [&str; 3] = ["decode", "doctor", "import"];
 
 impl Subcommand for Planned {
     fn augment_subcommands(command: clap::Command) -> clap::Command {
@@ -167,8 +171,8 @@ mod tests {
 
     #[test]
     fn a_planned_command_is_told_from_a_typo() {
-        let cli = parse("plantmesh trust accept press --all --dir a").unwrap();
-        assert!(matches!(cli.command, Command::Planned(Planned { name }) if name == "trust"));
+        let cli = parse("plantmesh decode message.bin --types Double --dir a").unwrap();
+        assert!(matches!(cli.command, Command::Planned(Planned { name }) if name == "decode"));
         let typo = parse("plantmesh stauts").err().unwrap();
         assert_eq!(typo.exit_code(), 2);
         assert!(typo.to_string().contains("'status'"));

@@ -27,7 +27,7 @@ use clap::Parser;
 use crate::cli::{Cli, Command};
 use crate::commands::{
     backup, config, consistency, deploy, deployments, diff, draft, duty, enrol, export, invite,
-    keys, kv, recover, rollback, run, secret, status, token, validate,
+    keys, kv, recover, rollback, run, secret, status, token, trust, user, validate,
 };
 use crate::data_dir::DataDir;
 
@@ -63,6 +63,8 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Secret(args) => secret::run(args, dir, json),
         Command::Keys(args) => keys::run(args, dir, json),
         Command::Token(args) => token::run(args, dir, json),
+        Command::Trust(args) => trust::run(args, dir, json),
+        Command::User(args) => user::run(args, dir, json),
         Command::Config(command) => config::run(command, &DataDir::locate(dir)?, json),
         Command::Drain(args) => duty::drain(args, dir, json),
         Command::Resume(args) => duty::resume(args, dir, json),

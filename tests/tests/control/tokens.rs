@@ -57,6 +57,17 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("admin", "GET", "/api/tokens"),
     ("admin", "POST", "/api/tokens"),
     ("admin", "DELETE", "/api/tokens/none"),
+    ("viewer", "GET", "/api/trust"),
+    ("admin", "POST", "/api/trust/accept"),
+    ("admin", "POST", "/api/trust/reject"),
+    ("admin", "POST", "/api/trust/forget"),
+    ("admin", "POST", "/api/trust/client/make"),
+    ("admin", "POST", "/api/trust/client/renew"),
+    ("admin", "POST", "/api/trust/client/switch"),
+    ("admin", "GET", "/api/users"),
+    ("admin", "POST", "/api/users/none"),
+    ("admin", "PUT", "/api/users/none"),
+    ("admin", "DELETE", "/api/users/none"),
 ];
 
 fn words(line: &str) -> Vec<&str> {

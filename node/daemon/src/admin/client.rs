@@ -8,6 +8,7 @@ mod events;
 mod life;
 mod store;
 mod tokens;
+mod trust;
 
 use std::io;
 use std::net::IpAddr;

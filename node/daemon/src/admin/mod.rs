@@ -9,6 +9,7 @@ pub mod life;
 pub mod server;
 pub mod store;
 pub mod tokens;
+pub mod trust;
 
 use std::time::Duration;
 

@@ -11,6 +11,8 @@ mod life;
 mod secrets;
 mod store;
 mod tokens;
+mod trust;
+mod users;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -35,6 +37,7 @@ use self::access::{Caller, Routes};
 use super::{ErrorReply, INVITATIONS, InvitationReply, STATUS, VALID_FOR_DEFAULT};
 use crate::adapters::plc::Dialer;
 use crate::durations;
+use crate::pki::Pki;
 
 /// The level from which OPC UA clients stay with a server.
 const READY_SERVICE_LEVEL_MIN: u8 = 200;
@@ -54,6 +57,7 @@ pub fn router(
     node: Node,
     dialer: Dialer,
     tokens: Tokens,
+    pki: Pki,
     own_token: &str,
     recovery: Arc<Notify>,
 ) -> Router {
@@ -65,6 +69,8 @@ pub fn router(
         .route(Admin, INVITATIONS, post(invite))
         .merge(deployments::routes())
         .merge(tokens::routes(tokens.clone()))
+        .merge(trust::routes(pki.clone()))
+        .merge(users::routes(pki))
         .merge(draft::routes())
         .merge(events::routes())
         .merge(life::routes(recovery))

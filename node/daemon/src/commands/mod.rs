@@ -21,4 +21,6 @@ pub mod run;
 pub mod secret;
 pub mod status;
 pub mod token;
+pub mod trust;
+pub mod user;
 pub mod validate;

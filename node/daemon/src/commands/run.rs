@@ -87,7 +87,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let options =
         NodeOptions { sealing: identity.sealing_key(), address: address.ok(), cell: settings.cell };
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
-    let pki = Pki::start(&mesh, dir);
+    let pki = Pki::start(&mesh);
     let dialer = Dialer::new(mesh.clone(), pki.clone());
     let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone()));
     let node = Node::start(mesh.clone(), ports).await?;
@@ -103,6 +103,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
         node.clone(),
         dialer,
         tokens,
+        pki,
         &admin_token,
         recovery.clone(),
     );

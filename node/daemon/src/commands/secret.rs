@@ -36,22 +36,29 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Named {
-    name: String,
+pub(super) struct Named {
+    pub name: String,
 
     /// Caught here, because the usual error for a stray argument would repeat it.
     #[arg(hide = true, allow_hyphen_values = true)]
     misplaced_value: Option<OsString>,
 }
 
-pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
-    if let Action::Set(named) | Action::Check(named) = &args.action
-        && named.misplaced_value.is_some()
-    {
+impl Named {
+    /// Exits as for any wrong usage.
+    pub(super) fn refuse_misplaced_value(&self) {
         const MISPLACED: &str = "a secret is never taken from the command line, where other users \
             and the shell's history see it; give only the name, and type the value at the prompt \
             or pipe it in\n";
-        clap::Error::raw(clap::error::ErrorKind::TooManyValues, MISPLACED).exit();
+        if self.misplaced_value.is_some() {
+            clap::Error::raw(clap::error::ErrorKind::TooManyValues, MISPLACED).exit();
+        }
+    }
+}
+
+pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
+    if let Action::Set(named) | Action::Check(named) = &args.action {
+        named.refuse_misplaced_value();
     }
     let client = args.target.client(dir)?;
     let changed = |result, verb| {
@@ -94,6 +101,13 @@ pub fn table(secrets: &[SecretReport]) -> String {
 }
 
 fn read_value(name: &str) -> Result<Vec<u8>> {
+    let value = read_hidden(&format!("Value of {}", printable(name)), SECRET_BYTES_MAX)?;
+    ensure!((1..=SECRET_BYTES_MAX).contains(&value.len()), SecretError::Size);
+    Ok(value)
+}
+
+/// From a prompt or from standard input. A value that is too long stays too long.
+pub(super) fn read_hidden(label: &str, bytes_max: usize) -> Result<Vec<u8>> {
     let mut value = Vec::new();
     if io::stdin().is_terminal() {
         let prompt = Term::stderr();
@@ -101,16 +115,15 @@ fn read_value(name: &str) -> Result<Vec<u8>> {
             prompt.is_term(),
             "cannot prompt for the value while standard error is redirected; pipe the value in"
         );
-        prompt.write_str(&format!("Value of {} (not shown): ", printable(name)))?;
+        prompt.write_str(&format!("{label} (not shown): "))?;
         value = prompt.read_secure_line().context("cannot read from the terminal")?.into_bytes();
     } else {
         // Room for a line ending, and for the byte that shows the value to be too long.
-        let mut input = io::stdin().take(SECRET_BYTES_MAX as u64 + 3);
+        let mut input = io::stdin().take(bytes_max as u64 + 3);
         input.read_to_end(&mut value).context("cannot read standard input")?;
         if value.pop_if(|last| *last == b'\n').is_some() {
             value.pop_if(|last| *last == b'\r');
         }
     }
-    ensure!((1..=SECRET_BYTES_MAX).contains(&value.len()), SecretError::Size);
     Ok(value)
 }

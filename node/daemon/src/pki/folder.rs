@@ -1,52 +1,71 @@
-//! The files that async-opcua wants in place of values.
+//! The files that async-opcua's server wants in place of values.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, symlink};
-use std::path::Path;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use opcua::crypto::{CertificateStore, X509};
 use plantmesh_core::trust::{Certificate, Credentials};
-use rustix::fs::{MemfdFlags, memfd_create};
-use tempfile::TempDir;
 
-/// A `pki_dir` for one client or server, which lasts until it is dropped.
-///
-/// The private key stays in memory: its file is a link that only this process can follow.
-pub struct Folder {
-    directory: TempDir,
-    _key: File,
-}
+use crate::data_dir::DataDir;
+
+/// In the data directory. Each start makes it anew.
+const NAME: &str = "pki.tmp";
+
+/// The server's `pki_dir`, which only its owner can enter.
+pub struct Folder(PathBuf);
 
 impl Folder {
-    pub(super) fn new(parent: &Path, own: &Credentials) -> Result<Folder> {
+    pub fn new(dir: &DataDir, own: &Credentials) -> Result<Folder> {
+        let folder = Folder(dir.path().join(NAME));
+        let _ = fs::remove_dir_all(folder.path());
+        let store = folder.store();
         let make = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
-            let directory = TempDir::new_in(parent)?;
-            let mut key = File::from(memfd_create("opcua-key", MemfdFlags::CLOEXEC)?);
-            key.write_all(own.key_pem.as_bytes())?;
+            DirBuilder::new().mode(0o700).create(folder.path())?;
             for name in ["own", "private", "trusted", "rejected"] {
-                fs::create_dir(directory.path().join(name))?;
+                fs::create_dir(folder.path().join(name))?;
             }
-            let store = CertificateStore::new(directory.path());
             fs::write(store.own_certificate_path(), &own.certificate.der)?;
-            symlink(format!("/proc/self/fd/{}", key.as_raw_fd()), store.own_private_key_path())?;
-            std::io::Result::Ok(Folder { directory, _key: key })
+            fs::write(store.own_private_key_path(), &own.key_pem)
         };
-        make().with_context(|| format!("cannot write to {}; check the disk", parent.display()))
+        make().with_context(|| folder.failure())?;
+        Ok(folder)
     }
 
     pub fn path(&self) -> &Path {
-        self.directory.path()
+        &self.0
     }
 
-    /// Makes the library's own check pass this certificate, unless it also checks dates and names.
+    /// Call it once the server is built, and so has read its key.
+    pub fn seal(&self) -> Result<()> {
+        let store = self.store();
+        fs::remove_file(store.own_private_key_path())
+            // With a file in its place, the library cannot save each certificate that it refuses.
+            .and_then(|()| fs::remove_dir(store.rejected_certs_dir()))
+            .and_then(|()| fs::write(store.rejected_certs_dir(), ""))
+            .with_context(|| self.failure())
+    }
+
+    /// Makes the library's own check pass this certificate.
     pub fn pin(&self, certificate: &Certificate) -> Result<()> {
+        fs::write(self.pin_path(certificate)?, &certificate.der).with_context(|| self.failure())
+    }
+
+    pub fn unpin(&self, certificate: &Certificate) {
+        let _ = self.pin_path(certificate).map(fs::remove_file);
+    }
+
+    fn pin_path(&self, certificate: &Certificate) -> Result<PathBuf> {
         let name = CertificateStore::cert_file_name(&X509::from_der(&certificate.der)?);
-        let path = CertificateStore::new(self.path()).trusted_certs_dir().join(name);
-        fs::write(&path, &certificate.der)
-            .with_context(|| format!("cannot write to {}; check the disk", self.path().display()))
+        Ok(self.store().trusted_certs_dir().join(name))
+    }
+
+    fn store(&self) -> CertificateStore {
+        CertificateStore::new(self.path())
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot write to {} (check the disk)", self.path().display())
     }
 }

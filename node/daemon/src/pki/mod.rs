@@ -1,24 +1,22 @@
 //! OPC UA certificates and keys: making, reading and keeping them.
 
 mod folder;
+pub mod password;
+pub mod server;
 pub mod x509;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 pub use folder::Folder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use plantmesh_core::diagnostic::parse_duration;
 use plantmesh_core::trust::{Credentials, Generation, LIFETIME, Trust};
 use plantmesh_mesh::Mesh;
 use tokio::sync::Mutex;
 use x509::Subject;
 
-use crate::data_dir::DataDir;
-
-/// In the data directory. It holds nothing that outlasts the process.
-const FOLDERS: &str = "pki.tmp";
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// A running node's certificates, and its copy of the trust list.
@@ -26,16 +24,13 @@ const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').re
 pub struct Pki {
     mesh: Mesh,
     trust: Trust,
-    folders: PathBuf,
     /// A key that was made for the cell and is not stored yet. Locked while one is being made.
     spare_key: Arc<Mutex<Option<String>>>,
 }
 
 impl Pki {
-    pub fn start(mesh: &Mesh, dir: &DataDir) -> Pki {
-        let folders = dir.path().join(FOLDERS);
-        let _ = std::fs::remove_dir_all(&folders);
-        Pki { mesh: mesh.clone(), trust: Trust::start(mesh), folders, spare_key: Arc::default() }
+    pub fn start(mesh: &Mesh) -> Pki {
+        Pki { mesh: mesh.clone(), trust: Trust::start(mesh), spare_key: Arc::default() }
     }
 
     pub fn trust(&self) -> &Trust {
@@ -44,6 +39,20 @@ impl Pki {
 
     pub fn cell(&self) -> String {
         self.mesh.me().profile.cell.clone()
+    }
+
+    pub fn has_cell(&self, cell: &str) -> bool {
+        let roster = self.mesh.roster().borrow().clone();
+        roster.members().any(|member| member.profile.cell == cell && !member.profile.is_witness)
+    }
+
+    /// The other nodes that this one does not hear.
+    pub fn silent_nodes(&self) -> Vec<String> {
+        let (roster, peers) =
+            (self.mesh.roster().borrow().clone(), self.mesh.peers().borrow().clone());
+        let others = roster.members().filter(|member| member.id() != self.mesh.me().id());
+        let silent = others.filter(|member| peers.boot(member.id()).is_none());
+        silent.map(|member| member.profile.name.clone()).collect()
     }
 
     /// What this node's cell shows to PLCs; its `uri` is the client's application URI.
@@ -71,10 +80,6 @@ impl Pki {
         .await?
     }
 
-    pub fn folder(&self, own: &Credentials) -> Result<Folder> {
-        Folder::new(&self.folders, own)
-    }
-
     async fn make_cell_credentials(
         &self,
         cell: &str,
@@ -91,7 +96,7 @@ impl Pki {
         };
         let subject = Subject {
             name: format!("plantmesh cell {cell}"),
-            uri: format!("urn:plantmesh:client:{}", utf8_percent_encode(cell, ESCAPED_IN_URI)),
+            uri: format!("urn:plantmesh:client:{}", in_uri(cell)),
             // It belongs to no one PC, but some PLCs refuse a certificate without a host name.
             hosts: vec!["plantmesh".into()],
         };
@@ -101,4 +106,16 @@ impl Pki {
         self.mesh.catch_up(Duration::from_secs(5)).await?;
         self.trust.client_credentials(cell, generation)?.context("it was replaced; try again")
     }
+}
+
+/// How long a certificate of ours is to be valid.
+pub fn parse_lifetime(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_hours(24)..=Duration::from_hours(24 * 366 * 50);
+    let lifetime = parse_duration(text).filter(|lifetime| allowed.contains(lifetime));
+    lifetime.ok_or("write a duration from 1d to 50y")
+}
+
+/// A name as part of a URI that a certificate can hold.
+pub fn in_uri(name: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(name, ESCAPED_IN_URI)
 }

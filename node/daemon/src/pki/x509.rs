@@ -15,11 +15,13 @@ use x509_cert::der::{Reader, SliceReader};
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
 
+pub const FILE_BYTES_MAX: usize = 64 << 10;
 const CERTIFICATE_BYTES_MAX: usize = 8 << 10;
 const TEXT_CHARS_MAX: usize = 256;
 const HOSTS_MAX: usize = 32;
 const KEY_BITS: u32 = 2048;
 const PEM_LABEL: &str = "CERTIFICATE";
+const PEM_KEY_LABEL: &str = "PRIVATE KEY";
 
 /// Reads DER as OPC UA sends it. Of a chain it takes the first, which is the peer's own.
 pub fn parse(chain: &[u8]) -> Result<Certificate> {
@@ -59,13 +61,22 @@ pub fn parse_file(content: &[u8]) -> Result<Certificate> {
     parse(block.context("its PEM text holds no certificate")?.contents())
 }
 
+/// Reads PEM text with a certificate and its key.
+pub fn parse_credentials(text: Vec<u8>) -> Result<Credentials> {
+    let certificate = parse_file(&text)?;
+    let key = pem::parse_many(text)?.into_iter().find(|block| block.tag() == PEM_KEY_LABEL);
+    let key_pem = encode_pem(PEM_KEY_LABEL, key.context("it holds no private key")?.contents());
+    KeyPair::from_pem(&key_pem).context("its private key is damaged")?;
+    Ok(Credentials { certificate, key_pem })
+}
+
 pub fn to_pem(certificate: &Certificate) -> String {
     encode_pem(PEM_LABEL, &certificate.der)
 }
 
 /// Takes up to a few seconds.
 pub fn new_key() -> Result<String> {
-    Ok(encode_pem("PRIVATE KEY", PrivateKey::new(KEY_BITS)?.to_der()?.as_bytes()))
+    Ok(encode_pem(PEM_KEY_LABEL, PrivateKey::new(KEY_BITS)?.to_der()?.as_bytes()))
 }
 
 /// Whom a certificate of ours is for.
