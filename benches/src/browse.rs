@@ -21,10 +21,10 @@ const EXIT_POLL: Duration = Duration::from_millis(1);
 pub struct Args {
     /// The sizes of the servers
     #[arg(long, value_delimiter = ',', default_values_t = [1000, 100_000])]
-    tags: Vec<u32>,
+    pub tags: Vec<u32>,
 
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
+    pub rounds: u16,
 }
 
 pub fn run(args: &Args) {
@@ -55,18 +55,19 @@ fn time_browse(machine: &Machine, url: &str, tags: u32) -> Duration {
 }
 
 /// Returns the URL. The server lasts as long as the runtime.
-async fn serve(tags: u32) -> String {
+pub async fn serve(tags: u32) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let namespace = NamespaceMetadata { namespace_uri: NAMESPACE.into(), ..Default::default() };
-    let (server, handle) = ServerBuilder::new_anonymous("Large plant")
+    let mut builder = ServerBuilder::new_anonymous("Large plant")
         .application_uri("urn:example:plant:plc")
         .host(address.ip().to_string())
         .port(address.port())
         .pki_dir("/dev/null")
-        .with_node_manager(simple_node_manager(namespace, "plant"))
-        .build()
-        .unwrap();
+        .with_node_manager(simple_node_manager(namespace, "plant"));
+    // Each holds 1,000 items.
+    builder.limits_mut().subscriptions.max_subscriptions_per_session = tags as usize;
+    let (server, handle) = builder.build().unwrap();
     let namespace = handle.get_namespace_index(NAMESPACE).unwrap();
     let plant = handle.node_managers().get_of_type::<SimpleNodeManager>().unwrap();
     let mut nodes = plant.address_space().write();

@@ -59,7 +59,7 @@ pub fn run(&Args { nodes, tags, rounds }: &Args) {
 
 fn time_deployment(node: &Node, file: &str, node_count: usize) -> Duration {
     let start = Instant::now();
-    let mut command = node.start_plantmesh(&["deploy", file, "--json"]);
+    let mut command = node.start_plantmesh(&["deploy", file, "--json", "--source-wait", "1ms"]);
     while !command.has_ended() {
         sleep(EXIT_POLL);
     }

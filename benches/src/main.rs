@@ -9,6 +9,7 @@ mod gossip;
 mod history;
 mod peer;
 mod report;
+mod sources;
 mod steady;
 mod takeover;
 
@@ -31,6 +32,8 @@ enum Benchmark {
     Deploy(deploy::Args),
     /// How long `browse` takes over a small and a large server
     Browse(browse::Args),
+    /// How soon after `deploy` every tag of a small and a large source has its value
+    Sources(browse::Args),
     /// Whether memory, disk use and start-up time grow with the number of writes
     History(history::Args),
     /// A node's memory and start-up with a large audit log, and the time to read it
@@ -51,6 +54,7 @@ fn main() {
         Benchmark::Gossip(args) => gossip::run(&args),
         Benchmark::Deploy(args) => deploy::run(&args),
         Benchmark::Browse(args) => browse::run(&args),
+        Benchmark::Sources(args) => sources::run(&args),
         Benchmark::Steady(args) => steady::run(&args),
         Benchmark::Audit(args) => audit::run(&args),
         Benchmark::History(args) => history::run(&args),

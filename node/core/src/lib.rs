@@ -5,6 +5,7 @@ pub mod catalog;
 mod deployment;
 pub mod diagnostic;
 pub mod draft;
+pub mod endpoints;
 pub mod events;
 mod fleet;
 mod handover;

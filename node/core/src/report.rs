@@ -69,14 +69,51 @@ pub enum NodeState {
 pub struct SourceStatus {
     pub name: String,
     pub state: SourceState,
-    /// Why it is down, or which tags the PLC refused.
+    /// Why it is down, or what is wrong although it is not.
     pub detail: Option<String>,
+    /// The one in use, if the source has two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
     pub tags_requested: u32,
+    /// Those that the PLC delivers.
     pub tags_accepted: u32,
+    /// The first of the others, while there is a connection.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bad_tags: Vec<BadTag>,
+    /// How often the PLC has said that it dropped changes of a tag, since the source was set up.
+    #[serde(default)]
+    pub queue_overflows: u64,
     /// The slowest sampling interval that the PLC granted.
     pub sampling_ms: Option<f64>,
     /// How far the PLC's clock was ahead of the node's, when they last spoke.
     pub clock_skew_s: Option<i64>,
+}
+
+/// A tag that the PLC does not have, or does not deliver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BadTag {
+    pub name: String,
+    pub reason: String,
+}
+
+/// What the nodes that run a deployment have found at their PLCs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourcesReport {
+    /// Whether every live node that applied it has ended its first attempts.
+    pub is_complete: bool,
+    /// Only those that some node does not read in full.
+    pub sources: Vec<SourceTrouble>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceTrouble {
+    pub name: String,
+    /// Whole sentences, each with a cause and its cure.
+    pub warnings: Vec<String>,
+    /// All of the answering node's, and those that the others list in `status`.
+    pub bad_tags: Vec<BadTag>,
+    /// The nodes that have the trouble, by name.
+    pub nodes: BTreeMap<String, SourceStatus>,
 }
 
 /// A PLC's clock in words, unless it is nearly right.

@@ -99,6 +99,12 @@ impl Running {
         self.parts.lock().sources.values().map(|open| open.tags.status()).collect()
     }
 
+    /// With every bad tag.
+    pub fn sources_in_full(&self) -> Vec<SourceStatus> {
+        let sources = Vec::from_iter(self.parts.lock().sources.values().cloned());
+        sources.iter().map(|open| open.tags.status_listing(usize::MAX)).collect()
+    }
+
     /// Stops standing by for anything, and passes each lease to the node that `successor` names.
     pub fn stand_down(&self, why: Leave, successor: impl Fn(&str) -> Option<NodeId>) {
         let parts = &mut *self.parts.lock();
@@ -187,12 +193,15 @@ impl Running {
 }
 
 async fn watch_source(running: Weak<Running>, name: String, mut changes: watch::Receiver<()>) {
+    let mut logged = None;
     while let (Ok(()), Some(running)) = (changes.changed().await, running.upgrade()) {
         let parts = &mut *running.parts.lock();
-        if let Some(SourceStatus { state, detail, .. }) =
+        if let Some(SourceStatus { state, detail, endpoint, .. }) =
             parts.sources.get(&name).map(|s| s.tags.status())
+            && let now = Some((state, detail.clone(), endpoint.clone()))
+            && std::mem::replace(&mut logged, now) != logged
         {
-            tracing::info!(source = %name, ?state, detail, "a source changed its state");
+            tracing::info!(source = %name, ?state, detail, endpoint, "a source changed its state");
         }
         running.start_ready_plans(parts);
     }

@@ -3,28 +3,32 @@
 //! A value is never shown as Good once its source has gone quiet or away (P8). That is decided here
 //! at each read, so it holds even if the adapter hangs.
 
-use std::collections::BTreeMap;
 mod journal;
+mod link;
+mod switch;
 
-use std::fmt::Write;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use plantmesh_mesh::host::{Clock, Mono};
-use plantmesh_pubsub::{BuiltInType, DataValue, StatusCode, Value};
+use plantmesh_pubsub::{DataValue, StatusCode, Value};
 use tokio::sync::{Notify, watch};
 
 pub use self::journal::Changes;
 use self::journal::Journal;
+use self::link::Link;
+use self::switch::Switch;
 use crate::plant::Source;
-use crate::report::{SourceState, SourceStatus};
+use crate::report::{BadTag, SourceState, SourceStatus};
 
 /// How long a subscription may be silent, unless the PLC grants only slower signs of life.
 pub const QUIET_LIMIT: Duration = Duration::from_secs(2);
 
-/// How many refused tags `status` names.
-const REFUSALS_NAMED_MAX: usize = 5;
+/// How many of a source's bad tags `status` lists in JSON, and how many it names in words.
+pub(crate) const BAD_TAGS_LISTED_MAX: usize = 20;
+const BAD_TAGS_NAMED_MAX: usize = 5;
 
 static WAITING: DataValue = DataValue::new(Value::Null, StatusCode::BAD_WAITING_FOR_INITIAL_DATA);
 static UNREACHABLE: DataValue = DataValue::new(Value::Null, StatusCode::BAD_NO_COMMUNICATION);
@@ -37,6 +41,17 @@ pub struct Granted {
     pub sampling: Option<Duration>,
     /// The longest time between two signs of life of a healthy subscription.
     pub keep_alive: Duration,
+    /// How many tags are read without their deadband.
+    pub deadbands_refused: usize,
+    /// The server's place in [`Source::endpoints`].
+    pub endpoint: usize,
+}
+
+impl Granted {
+    /// How long the subscription may be silent.
+    pub fn quiet_limit(&self) -> Duration {
+        QUIET_LIMIT.max(self.keep_alive.saturating_mul(3))
+    }
 }
 
 /// A tag that the PLC would not subscribe to.
@@ -60,22 +75,15 @@ pub struct SourceTags {
 
 struct Table {
     state: SourceState,
+    /// Why it is down.
     detail: Option<String>,
+    warning: Option<String>,
+    overflows: u64,
     link: Option<Link>,
+    /// The endpoint and values of a redundant PLC's last connection. They are never shown.
+    ended: Option<(usize, Vec<Option<DataValue>>)>,
     /// Whatever changes what a tag reads as must be recorded here.
     journal: Journal,
-}
-
-/// One connection. Its values end with it, so that a later one cannot revive them.
-struct Link {
-    values: Vec<Option<DataValue>>,
-    values_missing: usize,
-    accepted: usize,
-    sampling: Option<Duration>,
-    refusals: Option<String>,
-    quiet_limit: Duration,
-    connected_at: Mono,
-    heard_at: Mono,
 }
 
 impl SourceTags {
@@ -83,7 +91,10 @@ impl SourceTags {
         let table = Table {
             state: SourceState::Connecting,
             detail: None,
+            warning: None,
+            overflows: 0,
             link: None,
+            ended: None,
             journal: Journal::default(),
         };
         let changes = watch::Sender::new(());
@@ -115,17 +126,44 @@ impl SourceTags {
         TagReader(self.lock().0)
     }
 
-    /// The state becomes Connected when every accepted tag has its first value, or when the quiet
-    /// limit has passed on a live connection without that. Until then it stays as it was.
+    /// The state becomes Connected when every accepted tag has its first value, or when none has
+    /// come for the quiet limit on a live connection. Until then it stays as it was.
     pub fn status(&self) -> SourceStatus {
+        self.status_listing(BAD_TAGS_LISTED_MAX)
+    }
+
+    pub(crate) fn status_listing(&self, bad_tags_max: usize) -> SourceStatus {
         let (table, _) = self.lock();
-        let link = table.link.as_ref();
+        let (link, tags) = (table.link.as_ref(), &self.source.tags);
+        let bad_count = link.map_or(tags.len(), |link| link.bad_tags.len());
+        let bad_tags = link.iter().flat_map(|link| &link.bad_tags).take(bad_tags_max);
+        let bad_tags = Vec::from_iter(bad_tags.map(|(index, reason)| BadTag {
+            name: tags[*index].name.clone(),
+            reason: reason.clone(),
+        }));
+        let named = &bad_tags[..bad_tags.len().min(BAD_TAGS_NAMED_MAX)];
+        let notes = [
+            (!named.is_empty())
+                .then(|| format!("cannot read {}", describe_bad_tags(named, bad_count))),
+            link.map(|link| link.deadbands_refused).filter(|count| *count > 0).map(|count| {
+                format!(
+                    "the PLC refused the deadband of {count} of the tags, and sends every change"
+                )
+            }),
+            table.warning.clone(),
+        ];
+        let notes = Vec::from_iter(notes.into_iter().flatten());
+        let is_redundant = self.source.backup_endpoint.is_some();
+        let endpoint = link.filter(|_| is_redundant).and_then(|link| self.url(link.endpoint));
         SourceStatus {
             name: self.source.name.clone(),
             state: table.state,
-            detail: table.detail.clone(),
-            tags_requested: self.source.tags.len() as u32,
-            tags_accepted: link.map_or(0, |link| link.accepted as u32),
+            detail: table.detail.clone().or((!notes.is_empty()).then(|| notes.join("; "))),
+            endpoint: endpoint.map(str::to_owned),
+            tags_requested: tags.len() as u32,
+            tags_accepted: (tags.len() - bad_count) as u32,
+            bad_tags,
+            queue_overflows: table.overflows,
             sampling_ms: link.and_then(|link| link.sampling).map(|span| span.as_secs_f64() * 1e3),
             clock_skew_s: self
                 .clock_skews_s
@@ -146,33 +184,55 @@ impl SourceTags {
         }
     }
 
-    /// Fires when the state or its detail changes, and not on values. There is no timer here: a
+    /// Fires when the status changes, and not on values. There is no timer here: a
     /// silence is announced by the first call of any method after the limit.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
 
-    /// Starts a connection, with no values. Call it before the connection's first `update`.
+    /// Starts a connection, with no values of its own. Call it before its first `update`.
+    ///
+    /// After one to the other endpoint, no value is repeated or goes back while the new server
+    /// catches up. If that connection is still alive, its values bridge the wait for the new ones.
     pub fn connected(&self, granted: Granted) {
-        let mut values = vec![None; self.source.tags.len()];
-        for refusal in &granted.refused {
-            values[refusal.index] = Some(DataValue::new(Value::Null, refusal.status));
-        }
-        let accepted = values.iter().filter(|value| value.is_none()).count();
-        let refusals = self.describe(&granted.refused);
         let (mut table, now) = self.lock();
+        let bridge_until = table.link.as_ref().map(|link| link.heard_at + link.quiet_limit);
+        self.retire_link(&mut table);
+        let before = table.ended.take().filter(|(endpoint, _)| *endpoint != granted.endpoint);
+        let switch = before.map(|(_, values)| Switch::new(values, bridge_until));
+        let mut link = Link::new(self.source.tags.len(), &granted, switch, now);
         table.journal.record_wholesale();
-        table.link = Some(Link {
-            values,
-            values_missing: accepted,
-            accepted,
-            sampling: granted.sampling,
-            refusals,
-            quiet_limit: QUIET_LIMIT.max(granted.keep_alive.saturating_mul(3)),
-            connected_at: now,
-            heard_at: now,
-        });
+        link.revise(granted, &mut table.journal, now);
+        table.link = Some(link);
         self.settle(&mut table, now);
+    }
+
+    /// Notes what the PLC has refused and granted since the connection began. A refused tag is
+    /// Bad until its next value.
+    pub fn revise(&self, granted: Granted) {
+        let (mut table, now) = self.lock();
+        if let Table { link: Some(link), journal, .. } = &mut *table {
+            link.revise(granted, journal, now);
+        }
+    }
+
+    /// The tags to ask the PLC for again, in order.
+    pub fn lacking(&self) -> Vec<usize> {
+        let (table, _) = self.lock();
+        let Some(link) = &table.link else { return Vec::new() };
+        let arrives = |index: &usize| {
+            link.values[*index].as_ref().is_some_and(|d| d.status == StatusCode::BAD_TYPE_MISMATCH)
+        };
+        link.bad_tags.keys().copied().filter(|index| !arrives(index)).collect()
+    }
+
+    /// Sets what the status says beside its own findings, while the source is not down.
+    pub fn warn(&self, warning: Option<String>) {
+        let mut table = self.table.lock();
+        if table.warning != warning {
+            table.warning = warning;
+            self.changes.send_replace(());
+        }
     }
 
     /// Stores values by index, and counts as a sign of life. It holds the lock throughout, so the
@@ -183,12 +243,10 @@ impl SourceTags {
         link.heard_at = now;
         for (index, data) in batch {
             let Some(tag) = self.source.tags.get(index) else { continue };
-            let data = checked(data, tag.data_type);
-            journal.record(index, &data);
-            if link.values[index].replace(data).is_none() {
-                link.values_missing -= 1;
-            }
+            link.store(index, tag, data, journal, now);
         }
+        let overflows = std::mem::take(&mut link.overflows);
+        table.overflows += overflows;
         self.settle(&mut table, now);
     }
 
@@ -217,26 +275,40 @@ impl SourceTags {
         let now = self.clock.now();
         if let Some(link) = table.link.as_ref().filter(|l| now - l.heard_at >= l.quiet_limit) {
             let limit = humantime::format_duration(link.quiet_limit);
-            let reason = format!("nothing was heard from {} for {limit}", self.source.endpoint);
-            self.end_link(&mut table, reason);
+            let url = self.url(link.endpoint).unwrap_or_default();
+            self.end_link(&mut table, format!("nothing was heard from {url} for {limit}"));
+        }
+        if let Table { link: Some(link), journal, .. } = &mut *table {
+            link.expire(&self.source.tags, journal, now);
         }
         (table, now)
     }
 
     fn end_link(&self, table: &mut Table, reason: String) {
-        if table.link.take().is_some() || table.state == SourceState::Connecting {
+        if table.link.is_some() || table.state == SourceState::Connecting {
             table.journal.record_wholesale();
         }
+        self.retire_link(table);
         self.announce(table, SourceState::Down, Some(reason));
+    }
+
+    fn retire_link(&self, table: &mut Table) {
+        if let Some(link) = table.link.take().filter(|_| self.source.backup_endpoint.is_some()) {
+            table.ended = Some((link.endpoint, link.into_last_values()));
+        }
+    }
+
+    fn url(&self, endpoint: usize) -> Option<&str> {
+        self.source.endpoints().nth(endpoint)
     }
 
     /// Declares the source Connected once the initial values are in, or overdue.
     fn settle(&self, table: &mut Table, now: Mono) {
-        let Some(link) = &table.link else { return };
-        let ready = link.values_missing == 0 || now - link.connected_at >= link.quiet_limit;
-        if ready && (table.state != SourceState::Connected || table.detail != link.refusals) {
-            let detail = link.refusals.clone();
-            self.announce(table, SourceState::Connected, detail);
+        let Some(link) = &mut table.link else { return };
+        if link.settle(now) && link.news_due <= now {
+            link.news_due = Mono::NEVER;
+            (table.state, table.detail) = (SourceState::Connected, None);
+            self.changes.send_replace(());
         }
     }
 
@@ -246,32 +318,14 @@ impl SourceTags {
             self.changes.send_replace(());
         }
     }
-
-    fn describe(&self, refused: &[Refusal]) -> Option<String> {
-        if refused.is_empty() {
-            return None;
-        }
-        let name = |refusal: &Refusal| {
-            format!("{} ({})", self.source.tags[refusal.index].name, refusal.reason)
-        };
-        let named: Vec<_> = refused.iter().take(REFUSALS_NAMED_MAX).map(name).collect();
-        let mut text = format!("the PLC refused {}", named.join(", "));
-        if refused.len() > named.len() {
-            let _ = write!(text, " and {} more", refused.len() - named.len());
-        }
-        Some(text)
-    }
 }
 
-/// Replaces a value that is not of the declared type. An array counts as the type of its items.
-fn checked(data: DataValue, declared: Option<BuiltInType>) -> DataValue {
-    match (declared, data.value.built_in_type()) {
-        (Some(declared), Some(actual))
-            if declared != actual && declared != BuiltInType::Variant && !data.status.is_bad() =>
-        {
-            DataValue { value: Value::Null, status: StatusCode::BAD_TYPE_MISMATCH, ..data }
-        }
-        _ => data,
+/// Names some of `count` bad tags, each with its reason.
+pub(crate) fn describe_bad_tags(named: &[BadTag], count: usize) -> String {
+    let names = Vec::from_iter(named.iter().map(|tag| format!("{} ({})", tag.name, tag.reason)));
+    match count.saturating_sub(named.len()) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
     }
 }
 
@@ -289,7 +343,7 @@ impl TagReader<'_> {
     #[inline]
     pub fn get(&self, index: usize) -> &DataValue {
         match &self.0.link {
-            Some(link) => link.values[index].as_ref().unwrap_or(&WAITING),
+            Some(link) => link.get(index).unwrap_or(&WAITING),
             None if self.0.state == SourceState::Connecting => &WAITING,
             None => &UNREACHABLE,
         }

@@ -53,6 +53,7 @@ fn press() -> (SourceTags, Arc<SteppedClock>) {
         cell: "default".into(),
         sampling: Duration::from_millis(10),
         tags: vec![tag("Count", Some(BuiltInType::Int32)), tag("Force", None)],
+        backup_endpoint: Some("opc.tcp://backup:4840".into()),
         ..Source::default()
     };
     let clock = Arc::new(SteppedClock::default());
@@ -89,11 +90,13 @@ fn a_source_is_connecting_until_its_initial_values_are_in() {
 fn a_tag_that_never_reports_does_not_keep_the_source_connecting() {
     let (tags, clock) = press();
     tags.connected(Granted::default());
-    for _ in 0..2 {
+    for _ in 0..3 {
         clock.advance(QUIET_LIMIT / 2);
         tags.update([good(0)]);
     }
     assert_eq!((tags.status().state, qualities(&tags)), (Connected, [GOOD, WAITING]));
+    assert!(tags.status().detail.unwrap().contains("Force (the PLC accepted it, but sends no"));
+    assert_eq!(tags.lacking(), [1]);
 }
 
 #[test]
@@ -139,6 +142,52 @@ fn a_refused_tag_and_a_wrong_type_are_bad() {
     tags.update([(0, Value::Int64(7).into())]);
     assert_eq!(qualities(&tags), [StatusCode::BAD_TYPE_MISMATCH, status]);
     let report = tags.status();
-    assert_eq!((report.state, report.tags_requested, report.tags_accepted), (Connected, 2, 1));
-    assert_eq!(report.detail.unwrap(), "the PLC refused Force (unknown)");
+    assert_eq!((report.state, report.tags_requested, report.tags_accepted), (Connected, 2, 0));
+    assert_eq!(
+        report.detail.unwrap(),
+        "cannot read Count (its type is Int64, not Int32), Force (unknown)"
+    );
+    assert_eq!(tags.lacking(), [1]);
+}
+
+fn stamped(index: usize, value: i32, time: i64) -> (usize, DataValue) {
+    let source_timestamp = Some(plantmesh_pubsub::DateTime(time));
+    (index, DataValue { source_timestamp, ..Value::Int32(value).into() })
+}
+
+#[test]
+fn a_lagging_backup_repeats_no_value_and_takes_none_back() {
+    for is_killed in [false, true] {
+        let (tags, _) = press();
+        let value = |index| (index, tags.read().get(index).clone());
+        tags.connected(Granted::default());
+        tags.update([stamped(0, 5, 50), stamped(1, 7, 10)]);
+        if is_killed {
+            tags.down("reset");
+        }
+        tags.connected(Granted { endpoint: 1, ..Granted::default() });
+        tags.update([stamped(0, 4, 40), stamped(1, 7, 11)]);
+        assert_eq!(value(1), stamped(1, 7, 10));
+        match is_killed {
+            true => assert_eq!(value(0).1.status, WAITING),
+            false => assert_eq!(value(0), stamped(0, 5, 50)),
+        }
+        tags.update([stamped(0, 6, 60)]);
+        assert_eq!(value(0), stamped(0, 6, 60));
+        assert_eq!(tags.status().endpoint.unwrap(), "opc.tcp://backup:4840");
+    }
+}
+
+#[test]
+fn the_old_server_s_values_end_at_the_quiet_limit_even_if_the_new_one_stays_behind() {
+    let (tags, clock) = press();
+    tags.connected(Granted::default());
+    tags.update([stamped(0, 5, 5000), stamped(1, 7, 5000)]);
+    tags.connected(Granted { endpoint: 1, ..Granted::default() });
+    for time in 0..2 {
+        tags.update([stamped(0, 9, time)]);
+        clock.advance(QUIET_LIMIT / 2);
+    }
+    assert_eq!(qualities(&tags), [GOOD, WAITING]);
+    assert_eq!(tags.read().get(0).value, Value::Int32(9));
 }

@@ -72,7 +72,7 @@ impl SimPorts {
                 .await;
             if outage().is_none() {
                 let (sampling, keep_alive) = (Some(source.sampling), PUBLISH_PERIOD);
-                tags.connected(Granted { refused: Vec::new(), sampling, keep_alive });
+                tags.connected(Granted { sampling, keep_alive, ..Granted::default() });
                 tags.update(sample(usize::MAX));
                 while outage() != Some(false) && tags.patience().is_some() {
                     tokio::time::sleep(PUBLISH_PERIOD).await;

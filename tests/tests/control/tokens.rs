@@ -14,6 +14,7 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("viewer", "GET", "/api/audit"),
     ("viewer", "GET", "/api/deployments"),
     ("viewer", "GET", "/api/deployments/none"),
+    ("viewer", "GET", "/api/deployments/none/sources"),
     ("viewer", "POST", "/api/diff"),
     ("viewer", "GET", "/api/export"),
     ("viewer", "GET", "/api/draft"),

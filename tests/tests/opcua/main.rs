@@ -1,3 +1,4 @@
 //! The OPC UA server and client, against asyncua and a mock PLC.
 
 mod browse;
+mod client;

@@ -7,6 +7,7 @@ mod order;
 mod outcomes;
 mod record;
 mod rollout;
+mod sources;
 
 use std::time::Duration;
 

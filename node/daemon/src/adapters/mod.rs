@@ -5,35 +5,53 @@ pub mod udp;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use plantmesh_core::plant::Source;
 use plantmesh_core::ports::{Output, Ports};
 use plantmesh_core::tags::SourceTags;
 use plantmesh_mesh::host::{Host, Lane};
-use tokio::sync::oneshot;
 
 /// The `pki_dir` of an async-opcua client or server without certificates. It creates folders there
 /// if it can, and carries on if it cannot.
 pub const NO_PKI_DIR: &str = "/dev/null";
 
+const DISK_TIMEOUT: Duration = Duration::from_millis(500);
+
 pub struct SystemPorts {
     host: Host,
     dialer: plc::Dialer,
+    readers: plc::Readers,
+    orphans: Arc<plc::Orphans>,
 }
 
 impl SystemPorts {
-    pub fn new(host: Host, dialer: plc::Dialer) -> Self {
-        Self { host, dialer }
+    pub fn new(host: Host, dialer: plc::Dialer, orphans: plc::Orphans) -> Self {
+        Self { host, dialer, readers: plc::Readers::default(), orphans: Arc::new(orphans) }
+    }
+
+    /// For a shutdown. It waits only a moment for the PLCs and for the disk.
+    pub async fn close_sessions(&self) {
+        if self.readers.end_all().await {
+            _ = tokio::time::timeout(DISK_TIMEOUT, self.orphans.note_all_closed()).await;
+        }
     }
 }
 
 impl Ports for SystemPorts {
     fn read_source(&self, source: &Source, tags: Arc<SourceTags>) -> Box<dyn Send + Sync> {
-        let (stop_on_drop, stop) = oneshot::channel();
-        let dialer = self.dialer.reporting_to(tags.clone());
-        self.host.spawn(Lane::Data, plc::read(dialer, source.clone(), tags, stop));
-        Box::new(stop_on_drop)
+        let (ticket, end_on_drop) = self.readers.admit(&source.name);
+        let reader = plc::Reader {
+            dialer: self.dialer.reporting_to(tags.clone()),
+            source: source.clone(),
+            tags,
+            clock: self.host.clock.clone(),
+            ticket,
+            orphans: self.orphans.clone(),
+        };
+        self.host.spawn(Lane::Data, reader.run());
+        Box::new(end_on_drop)
     }
 
     fn open_output(&self, url: &str) -> BoxFuture<'static, io::Result<Box<dyn Output>>> {

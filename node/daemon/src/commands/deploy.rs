@@ -1,12 +1,13 @@
 //! `plantmesh deploy`.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use console::style;
 use plantmesh_core::diagnostic::printable;
-use plantmesh_core::report::{DeploymentReport, Outcome, Progress};
+use plantmesh_core::report::{DeploymentReport, Outcome, Progress, SourceTrouble, SourcesReport};
+use serde::Serialize;
 
 use super::validate;
 use crate::admin::DEADLINE_DEFAULT;
@@ -33,6 +34,10 @@ pub struct Options {
     #[arg(value_parser = durations::parse)]
     pub deadline: Duration,
 
+    /// How long to wait after the outcome for the nodes' first attempts to read their PLCs
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = durations::parse)]
+    pub source_wait: Duration,
+
     /// Who to record as the author [default: the token's name, or USER@HOST]
     #[arg(long)]
     pub author: Option<String>,
@@ -45,11 +50,16 @@ pub fn run(Args { file, options }: Args, dir: Option<PathBuf>, json: bool) -> Re
     let artifact = validate::compose_file(&file)?;
     let client = options.target.client(dir)?;
     let started = client.deploy(&artifact, options.author.as_deref(), options.deadline)?;
-    show(&client, started, json)
+    show(&client, started, options.source_wait, json)
 }
 
-/// Shows a deployment's progress until it ends, then its outcome.
-pub fn show(client: &Client, started: DeploymentReport, json: bool) -> Result<()> {
+/// Shows a deployment's progress until it ends, then its outcome and what the PLCs lack.
+pub fn show(
+    client: &Client,
+    started: DeploymentReport,
+    source_wait: Duration,
+    json: bool,
+) -> Result<()> {
     if started.outcome != Outcome::NoChanges {
         terminal::note(format_args!(
             "Deploying revision {} to {}, as deployment {}",
@@ -63,13 +73,56 @@ pub fn show(client: &Client, started: DeploymentReport, json: bool) -> Result<()
         spinner.suspend(|| show_changes(before, now));
         spinner.set_message(format!("Waiting for {}", printable(&names(now, Progress::Applying))));
     })?;
+    spinner.set_message("Waiting for the PLCs");
+    let sources = await_sources(client, &report, source_wait);
     drop(spinner);
 
+    // The outcome stands, whatever becomes of this question.
+    let sources = sources.map(|found| found.sources).unwrap_or_else(|error| {
+        terminal::warn(&format!("What the PLCs delivered is not known: {error:#}."));
+        Vec::new()
+    });
+    sources.iter().flat_map(|source| &source.warnings).for_each(|text| terminal::warn(text));
     if json {
-        terminal::print_json(&report)?;
+        terminal::print_json(&Shown { report: &report, sources: &sources })?;
     }
     let success = verdict(&report)?;
-    if json { Ok(()) } else { terminal::print(success) }
+    match sources.len() {
+        _ if json => Ok(()),
+        0 => terminal::print(success),
+        count => terminal::print(format_args!(
+            "{success}\n{} {} not fully read: {}.",
+            style(counted(count, "source")).yellow().bold(),
+            if count == 1 { "is" } else { "are" },
+            printable(&Vec::from_iter(sources.iter().map(|source| &*source.name)).join(", "))
+        )),
+    }
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    report: &'a DeploymentReport,
+    sources: &'a [SourceTrouble],
+}
+
+fn await_sources(
+    client: &Client,
+    report: &DeploymentReport,
+    patience: Duration,
+) -> Result<SourcesReport> {
+    if matches!(report.outcome, Outcome::PartiallyFailed | Outcome::Superseded) {
+        return Ok(SourcesReport::default());
+    }
+    let started = Instant::now();
+    loop {
+        let found = client.deployment_sources(&report.id)?;
+        if found.is_complete || started.elapsed() >= patience {
+            return Ok(found);
+        }
+        // A PLC with many tags takes seconds, and each answer may list them all.
+        std::thread::sleep((started.elapsed() / 20).max(POLL_INTERVAL));
+    }
 }
 
 /// Waits for the outcome, and shows `observe` each report beside the one before it.

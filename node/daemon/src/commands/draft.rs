@@ -106,7 +106,7 @@ pub fn run(Args { command, target }: Args, dir: Option<PathBuf>, json: bool) -> 
         Command::Deploy { revision, options } => {
             let author = options.author.as_deref();
             let started = client.deploy_draft(revision.as_deref(), author, options.deadline)?;
-            deploy::show(&client, started, json)
+            deploy::show(&client, started, options.source_wait, json)
         }
     }
 }

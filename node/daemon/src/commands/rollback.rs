@@ -19,5 +19,5 @@ pub struct Args {
 pub fn run(Args { id, options }: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
     let client = options.target.client(dir)?;
     let started = client.roll_back(id.as_deref(), options.author.as_deref(), options.deadline)?;
-    deploy::show(&client, started, json)
+    deploy::show(&client, started, options.source_wait, json)
 }

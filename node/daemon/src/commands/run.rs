@@ -20,7 +20,7 @@ use tracing::{error, info, warn};
 
 use super::recover;
 use crate::adapters::SystemPorts;
-use crate::adapters::plc::Dialer;
+use crate::adapters::plc::{Dialer, Orphans};
 use crate::data_dir::DataDir;
 use crate::pki::Pki;
 use crate::{addresses, admin, logging, terminal};
@@ -89,8 +89,9 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
     let pki = Pki::start(&mesh);
     let dialer = Dialer::new(mesh.clone(), pki.clone());
-    let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone()));
-    let node = Node::start(mesh.clone(), ports).await?;
+    let orphans = Orphans::recall(mesh.storage())?;
+    let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone(), orphans));
+    let node = Node::start(mesh.clone(), ports.clone()).await?;
     node.attach_trust(pki.trust());
     tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
     if let Some(opcua) = opcua {
@@ -124,6 +125,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
         signal = stop.received() => {
             info!(signal, "handing over, then stopping");
             node.hand_over().await;
+            ports.close_sessions().await;
             info!("the node has stopped");
             Some(0)
         }

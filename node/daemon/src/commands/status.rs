@@ -139,8 +139,13 @@ fn source_row(node: &NodeStatus, source: &SourceStatus) -> [String; 6] {
 /// The reason why a source is down already names its clock.
 fn source_note(source: &SourceStatus) -> String {
     let skew = source.clock_skew_s.filter(|_| source.state == SourceState::Connected);
-    let notes = source.detail.clone().into_iter().chain(skew.and_then(describe_clock_skew));
-    notes.collect::<Vec<_>>().join("; ")
+    let overflows = (source.queue_overflows > 0).then(|| {
+        let count = terminal::counted(source.queue_overflows as usize, "queue overflow");
+        format!("changes were lost in {count}, so raise `queue-size` or `sampling`")
+    });
+    let endpoint = source.endpoint.as_ref().map(|url| format!("using {url}"));
+    let notes = [endpoint, source.detail.clone(), overflows, skew.and_then(describe_clock_skew)];
+    notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 fn streams(status: &Status) -> Option<String> {

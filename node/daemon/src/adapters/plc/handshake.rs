@@ -21,7 +21,7 @@ use super::dialer::{Login, OwnKey};
 use super::offer::Choice;
 
 /// How long a PLC keeps the session of a node that died. PLCs have few session slots.
-const SESSION_TIMEOUT_MS: f64 = 10_000.0;
+pub const SESSION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 const NONCE_BYTES: usize = 32;
 /// Where there is no certificate to take it from.
 pub const APPLICATION_URI: &str = "urn:plantmesh:client";
@@ -57,7 +57,7 @@ impl Handshake<'_> {
             client_nonce: nonce.clone(),
             client_certificate: (self.own.map(|own| own.certificate.as_byte_string()))
                 .unwrap_or_default(),
-            requested_session_timeout: SESSION_TIMEOUT_MS,
+            requested_session_timeout: SESSION_TIMEOUT.as_secs_f64() * 1e3,
             ..Default::default()
         };
         let ResponseMessage::CreateSession(created) = ask(self.channel, request).await? else {

@@ -1,83 +1,68 @@
-//! One subscription to all of a source's tags.
+//! A session's subscriptions, and the messages that they send.
 //!
 //! The publish requests are sent from here, not by the library, which hides keep-alives. They are
 //! the only proof that a subscription with unchanging values is alive.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use opcua::client::services::{
-    CreateMonitoredItems, CreateSubscription, ModifySubscription, Publish,
-};
+use opcua::client::services::{CreateSubscription, ModifySubscription, Publish};
 use opcua::client::{Session, UARequest};
 use opcua::types::{
-    DataChangeNotification, ExtensionObject, MonitoredItemCreateRequest, MonitoringMode,
-    MonitoringParameters, NodeId, StatusChangeNotification, StatusCode, TimestampsToReturn,
-    VariableId,
+    DataChangeNotification, Error, ExtensionObject, NodeId, StatusChangeNotification, StatusCode,
+    TimestampsToReturn, TryFromVariant, VariableId,
 };
 use plantmesh_core::plant::Source;
-use plantmesh_core::tags::{Granted, Refusal, SourceTags};
+use plantmesh_core::tags::SourceTags;
 use plantmesh_pubsub::DataValue;
+use tokio::time::{Instant, timeout_at};
 
-use super::convert;
+use super::{convert, pace};
 
 const PUBLISHING_INTERVAL_MAX: Duration = Duration::from_millis(250);
 /// A quarter of the tag table's quiet limit.
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
-/// How long the PLC keeps the subscription without a publish request, as while items are added.
-const LIFETIME: Duration = Duration::from_secs(60);
-const ITEMS_PER_REQUEST_MAX: usize = 500;
+/// How long the PLC keeps a subscription without a publish request. That must last while the items
+/// are added, and is also how long one outlives a node that died.
+const LIFETIME_MIN: Duration = Duration::from_secs(15);
+const LIFETIME_PER_TAG: Duration = Duration::from_millis(5);
 /// Bounds how long one response holds up the thread and the tag table, which publishers share.
 const NOTIFICATIONS_PER_RESPONSE_MAX: u32 = 1000;
 
-/// Returns the subscription's id, and what the PLC granted.
-pub async fn create(session: &Session, source: &Source) -> Result<(u32, Granted)> {
-    let namespaces = read_namespaces(session).await.context("cannot read the PLC's namespaces")?;
-    let (id, keep_alive) = (create_empty(session, source.sampling).await)
-        .context("the PLC did not grant a subscription")?;
-    let mut granted = Granted { keep_alive, ..Granted::default() };
-    let mut next = 0;
-    let mut batch_size = ITEMS_PER_REQUEST_MAX;
-    while next < source.tags.len() {
-        let batch = next..source.tags.len().min(next + batch_size);
-        let mut items = Vec::new();
-        let mut unresolved = Vec::new();
-        for index in batch.clone() {
-            match convert::node_id(&source.tags[index].node, &namespaces) {
-                Ok(node) => items.push(item(index, node, source.sampling)),
-                Err(reason) => unresolved
-                    .push(Refusal { reason, ..refusal(index, StatusCode::BadNodeIdUnknown) }),
+pub async fn read_namespaces(session: &Session) -> Result<Vec<String>> {
+    read_value(session, VariableId::Server_NamespaceArray).await?.context("it gave none")
+}
+
+/// `None` if the PLC has no such value. Fails only if the session does.
+pub async fn read_value<T: TryFromVariant>(
+    session: &Session,
+    variable: VariableId,
+) -> Result<Option<T>, Error> {
+    let node = [NodeId::from(variable).into()];
+    for _ in 0..pace::BUSY_TRIES_MAX {
+        match session.read(&node, TimestampsToReturn::Neither, 0.0).await {
+            Ok(read) => {
+                let data = read.into_iter().next().filter(|data| !data.status().is_bad());
+                return Ok(data.and_then(|data| data.value?.try_cast_to().ok()));
             }
+            Err(error) if pace::is_fatal(error.status()) => return Err(error),
+            Err(error) if pace::is_busy(error.status()) => pace::wait_while_busy().await,
+            Err(_) => break,
         }
-        match add_items(session, id, items, &mut granted).await {
-            Ok(()) => next = batch.end,
-            Err(error) if batch.len() > 1 && asks_for_less(error.status()) => {
-                batch_size = batch.len() / 2;
-                continue;
-            }
-            Err(error) => return Err(error).context("cannot subscribe to the tags"),
-        }
-        granted.refused.append(&mut unresolved);
-        // Resolving takes time even where no request follows.
-        tokio::task::yield_now().await;
     }
-    Ok((id, granted))
+    Ok(None)
 }
 
-async fn read_namespaces(session: &Session) -> Result<Vec<String>> {
-    let node = NodeId::from(VariableId::Server_NamespaceArray);
-    let read = session.read(&[node.into()], TimestampsToReturn::Neither, 0.0).await?;
-    let value = read.into_iter().next().and_then(|data| data.value).context("it gave none")?;
-    Ok(value.try_cast_to()?)
-}
-
-/// Returns the id and the granted time between keep-alives.
-async fn create_empty(session: &Session, sampling: Duration) -> Result<(u32, Duration)> {
-    let asked = sampling.min(PUBLISHING_INTERVAL_MAX);
+/// Returns the id of an empty subscription, and the granted time between its keep-alives.
+pub async fn create(session: &Session, source: &Source) -> Result<(u32, Duration), Error> {
+    let asked = source.sampling.min(PUBLISHING_INTERVAL_MAX);
+    let lifetime = LIFETIME_MIN + LIFETIME_PER_TAG * source.tags.len() as u32;
     let created = CreateSubscription::new(session)
         .publishing_interval(asked)
         .max_keep_alive_count(intervals_in(KEEP_ALIVE, asked))
-        .max_lifetime_count(intervals_in(LIFETIME, asked))
+        .max_lifetime_count(intervals_in(lifetime, asked))
         .max_notifications_per_publish(NOTIFICATIONS_PER_RESPONSE_MAX)
         .send(session.channel())
         .await?;
@@ -88,7 +73,7 @@ async fn create_empty(session: &Session, sampling: Duration) -> Result<(u32, Dur
         let modified = ModifySubscription::new(created.subscription_id, session)
             .publishing_interval(interval)
             .max_keep_alive_count(intervals_in(KEEP_ALIVE, interval))
-            .max_lifetime_count(intervals_in(LIFETIME, interval).max(3))
+            .max_lifetime_count(intervals_in(lifetime, interval).max(3))
             .max_notifications_per_publish(NOTIFICATIONS_PER_RESPONSE_MAX)
             .send(session.channel())
             .await?;
@@ -98,59 +83,46 @@ async fn create_empty(session: &Session, sampling: Duration) -> Result<(u32, Dur
     Ok((created.subscription_id, interval.saturating_mul(count.max(1))))
 }
 
-async fn add_items(
-    session: &Session,
-    subscription_id: u32,
-    items: Vec<MonitoredItemCreateRequest>,
-    granted: &mut Granted,
-) -> Result<(), opcua::types::Error> {
-    if items.is_empty() {
-        return Ok(());
-    }
-    let created = CreateMonitoredItems::new(subscription_id, session)
-        .timestamps_to_return(TimestampsToReturn::Both)
-        .items_to_create(items)
-        .send(session.channel())
-        .await?;
-    for item in created.results {
-        if item.result.status_code.is_bad() {
-            let index = index_of(item.requested_parameters.client_handle);
-            granted.refused.push(refusal(index, item.result.status_code));
-        } else {
-            let sampling = from_millis(item.result.revised_sampling_interval);
-            granted.sampling = granted.sampling.max(sampling);
-        }
-    }
-    Ok(())
+/// The messages of one subscription that has delivered values.
+struct Feed {
+    last_data: u32,
+    last_number: u32,
+    heard_at: Instant,
 }
 
 /// Stores what the PLC reports. Returns only with the reason why it no longer can.
-pub async fn receive(session: &Session, subscription_id: u32, tags: &SourceTags) -> Result<()> {
-    let mut last_data = None;
-    let mut last_number = 0;
+pub async fn receive(
+    session: &Session,
+    tags: &SourceTags,
+    quiet_limit: Duration,
+) -> Result<Infallible> {
+    let mut feeds: BTreeMap<u32, Feed> = BTreeMap::new();
+    let mut request = Publish::new(session);
     while let Some(patience) = tags.patience() {
-        let mut request = Publish::new(session);
-        if last_data == Some(last_number) {
-            request = request.ack(subscription_id, last_number);
-        }
-        let Ok(response) = tokio::time::timeout(patience, request.send(session.channel())).await
-        else {
-            break;
-        };
-        let message = response
-            .map_err(|error| anyhow!("the link to the PLC broke: {}", error.status()))?
-            .notification_message;
+        // One subscription can die while the others go on.
+        let limits = feeds.values().map(|feed| feed.heard_at + quiet_limit);
+        let deadline = limits.fold(Instant::now() + patience, Instant::min);
+        let answer = timeout_at(deadline, request.send(session.channel())).await;
+        let Some(response) = answer.ok().filter(|_| Instant::now() < deadline) else { break };
+        let response = response.map_err(|error| match error.status() {
+            StatusCode::BadNoSubscription => anyhow!("the PLC dropped the subscription"),
+            status => anyhow!("the link to the PLC broke: {status}"),
+        })?;
+        let (id, message) = (response.subscription_id, response.notification_message);
         let notifications = message.notification_data.unwrap_or_default();
-        let number = message.sequence_number;
+        let (number, heard_at) = (message.sequence_number, Instant::now());
+        request = Publish::new(session);
         if !notifications.is_empty() {
             // A lost change would leave the value before it Good. Some servers let a keep-alive use
             // up a number, so the message may follow either.
             let follows = |last: u32| number == last.wrapping_add(1).max(1);
-            let unbroken = last_data.is_none_or(follows) || follows(last_number);
+            let last = feeds.insert(id, Feed { last_data: number, last_number: number, heard_at });
+            let unbroken = last.is_none_or(|l| follows(l.last_data) || follows(l.last_number));
             ensure!(unbroken, "the PLC skipped a message of the subscription");
-            last_data = Some(number);
+            request = request.ack(id, number);
+        } else if let Some(feed) = feeds.get_mut(&id) {
+            (feed.last_number, feed.heard_at) = (number, heard_at);
         }
-        last_number = number;
         tags.update(changes(session, &notifications)?);
     }
     bail!("the PLC's subscription went silent; check the PLC and the network to it")
@@ -175,28 +147,13 @@ fn changes(
     Ok(changes)
 }
 
-fn item(index: usize, node: NodeId, sampling: Duration) -> MonitoredItemCreateRequest {
-    let parameters = MonitoringParameters {
-        // The library replaces a handle of 0.
-        client_handle: index as u32 + 1,
-        sampling_interval: sampling.as_secs_f64() * 1e3,
-        queue_size: 1,
-        discard_oldest: true,
-        ..Default::default()
-    };
-    MonitoredItemCreateRequest::new(node.into(), MonitoringMode::Reporting, parameters)
+/// The library replaces a handle of 0.
+pub fn handle_of(index: usize) -> u32 {
+    index as u32 + 1
 }
 
 fn index_of(client_handle: u32) -> usize {
     client_handle.wrapping_sub(1) as usize
-}
-
-fn refusal(index: usize, status: StatusCode) -> Refusal {
-    Refusal {
-        index,
-        status: plantmesh_pubsub::StatusCode(status.bits()),
-        reason: status.to_string(),
-    }
 }
 
 pub fn asks_for_less(status: StatusCode) -> bool {
@@ -210,11 +167,11 @@ pub fn asks_for_less(status: StatusCode) -> bool {
 }
 
 /// At least one.
-fn intervals_in(span: Duration, interval: Duration) -> u32 {
+pub fn intervals_in(span: Duration, interval: Duration) -> u32 {
     (span.div_duration_f64(interval) as u32).max(1)
 }
 
 /// `None` for a number that is no duration.
-fn from_millis(millis: f64) -> Option<Duration> {
+pub fn from_millis(millis: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(millis / 1e3).ok()
 }

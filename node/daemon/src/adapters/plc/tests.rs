@@ -67,7 +67,11 @@ fn read(endpoint: &str, nodes: &[&str]) -> (Arc<SourceTags>, Box<dyn Send + Sync
         ..Source::default()
     };
     let tags = Arc::new(SourceTags::new(&source, THREADS.host().clock));
-    (tags.clone(), SystemPorts::new(THREADS.host(), Default::default()).read_source(&source, tags))
+    (
+        tags.clone(),
+        SystemPorts::new(THREADS.host(), Default::default(), Default::default())
+            .read_source(&source, tags),
+    )
 }
 
 async fn until(tags: &SourceTags, condition: impl Fn() -> bool) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use humantime::format_duration;
 use plantmesh_core::plant::Artifact;
-use plantmesh_core::report::{DeploymentReport, DiffReport};
+use plantmesh_core::report::{DeploymentReport, DiffReport, SourcesReport};
 
 use super::Client;
 use crate::admin::deployments::{DEPLOYMENTS, DIFF, EXPORT, ExportReply, ROLLBACK};
@@ -43,6 +43,10 @@ impl Client {
 
     pub fn deployment(&self, id: &str) -> Result<DeploymentReport> {
         self.get(&format!("{DEPLOYMENTS}/{id}"))
+    }
+
+    pub fn deployment_sources(&self, id: &str) -> Result<SourcesReport> {
+        self.get(&format!("{DEPLOYMENTS}/{id}/sources"))
     }
 
     pub fn deployments(&self) -> Result<Vec<DeploymentReport>> {

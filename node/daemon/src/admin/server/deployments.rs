@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use plantmesh_core::HistoryError;
 use plantmesh_core::plant::{self, ARTIFACT_BYTES_MAX, Artifact, PLANT_FILE_BYTES_MAX};
-use plantmesh_core::report::{DeploymentReport, DiffReport, Outcome};
+use plantmesh_core::report::{DeploymentReport, DiffReport, Outcome, SourcesReport};
 use plantmesh_core::tokens::Role::{Operator, Viewer};
 use serde::Deserialize;
 
@@ -24,6 +24,7 @@ pub(super) fn routes() -> Routes<Api> {
         .route(Operator, ROLLBACK, post(roll_back))
         .route(Viewer, DEPLOYMENTS, get(deployments))
         .route(Viewer, &format!("{DEPLOYMENTS}/{{id}}"), get(deployment))
+        .route(Viewer, &format!("{DEPLOYMENTS}/{{id}}/sources"), get(sources))
         .route(Viewer, DIFF, post(diff))
         .route(Viewer, EXPORT, get(export))
 }
@@ -92,6 +93,14 @@ async fn deployment(
 ) -> Result<Json<DeploymentReport>, Refusal> {
     let Path(id) = id.map_err(Refusal::bad_request)?;
     Ok(Json(api.node.deployment(&id)?))
+}
+
+async fn sources(
+    State(api): State<Api>,
+    id: Result<Path<String>, PathRejection>,
+) -> Result<Json<SourcesReport>, Refusal> {
+    let Path(id) = id.map_err(Refusal::bad_request)?;
+    Ok(Json(aside(move || api.node.deployment_sources(&id)).await??))
 }
 
 async fn diff(
