@@ -163,6 +163,7 @@ impl Router {
             Message::Support(message) => parts.leases.receive(from, message),
             Message::Gossip(message) => parts.gossip.receive(from, message),
             Message::Changes(batch) => parts.documents.receive(from, batch),
+            Message::ChangesUnderWay { bytes } => parts.documents.expect(from, bytes),
             Message::Request { body: Request::Quorum(request), .. }
                 if !parts.quorum.is_well_formed(from, &request) =>
             {
@@ -175,7 +176,7 @@ impl Router {
             }
             Message::Request { id, body: Request::Pull(summary) } => {
                 let documents = parts.documents.clone();
-                let work = async move { Response::Changes(documents.missing_from(&summary)) };
+                let work = async move { Response::Changes(documents.answer(from, &summary)) };
                 parts.links.serve(from, id, Lane::Background, work);
             }
             Message::Request { id, body: Request::Roster } => {

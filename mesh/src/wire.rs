@@ -16,8 +16,18 @@ pub(crate) enum Message {
     Support(SupportMessage),
     Gossip(Bytes),
     Changes(Batch),
-    Request { id: u64, body: Request },
-    Response { id: u64, body: Response },
+    Request {
+        id: u64,
+        body: Request,
+    },
+    Response {
+        id: u64,
+        body: Response,
+    },
+    /// Goes ahead of a large batch of changes, so that its receiver asks nobody else for them.
+    ChangesUnderWay {
+        bytes: u32,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use super::document::{Author, entries_of};
 use super::library::{Batch, Library, Merged, RECORD_PREFIX, Summary};
 use super::{DocumentError, Entries, Position, Serial, Shelf};
-use crate::host::{Delivery, Lane};
+use crate::host::{Delivery, Lane, Mono};
 use crate::links::Links;
 use crate::wire::{Message, Request, Response};
 use crate::{Member, NodeId, Peers, Saved, Storage, StorageError, Timing};
@@ -21,6 +21,10 @@ const INBOX_MAX: usize = 1024;
 /// When this many pulls are waiting another is dropped, and the next round of repair asks again.
 const PULLS_WAITING_MAX: usize = 4;
 const PULL_PATIENCE: Duration = Duration::from_secs(20);
+/// A batch of this size may take longer than a round of repair.
+const LARGE_BYTES: usize = 128 << 10;
+/// A large batch that comes more slowly than this is taken to be lost.
+const SLOW_BYTES_PER_SECOND: u32 = 250_000;
 
 /// This node's copy of every document.
 #[derive(Clone)]
@@ -37,6 +41,8 @@ struct Service {
     changed_owners: Mutex<BTreeSet<NodeId>>,
     inbox: mpsc::Sender<(NodeId, Batch)>,
     pulls: mpsc::Sender<NodeId>,
+    /// The peers that have announced a large batch, and when each is overdue.
+    expected: Mutex<BTreeMap<NodeId, Mono>>,
 }
 
 impl Documents {
@@ -67,6 +73,7 @@ impl Documents {
             changed_owners: Mutex::default(),
             inbox,
             pulls,
+            expected: Mutex::default(),
         });
         service.save(&mut service.library.lock());
         host.spawn(Lane::Background, service.clone().merge_arrivals(arrivals));
@@ -85,7 +92,7 @@ impl Documents {
         let mut library = self.0.library.lock();
         let batch = library.put(shelf, serial, self.0.author, entries)?;
         if !batch.is_empty() {
-            self.0.links.broadcast(Delivery::Bulk, &Message::Changes(batch));
+            self.0.push(batch);
         }
         Ok(self.0.save(&mut library))
     }
@@ -107,7 +114,7 @@ impl Documents {
         };
         saved.wait().await;
         self.0.library.lock().withheld = None;
-        self.0.links.broadcast(Delivery::Bulk, &Message::Changes(batch));
+        self.0.push(batch);
         Ok(())
     }
 
@@ -200,12 +207,43 @@ impl Documents {
         let _ = self.0.inbox.try_send((from, batch));
     }
 
-    pub(crate) fn missing_from(&self, peer: &Summary) -> Batch {
-        self.0.library.lock().missing_from(peer)
+    pub(crate) fn expect(&self, from: NodeId, bytes: u32) {
+        let patience = Duration::from_secs(1) * bytes / SLOW_BYTES_PER_SECOND;
+        let overdue = self.0.links.host.clock.now() + patience.min(PULL_PATIENCE);
+        self.0.expected.lock().insert(from, overdue);
+    }
+
+    /// The changes that `peer` lacks, which the caller must send.
+    pub(crate) fn answer(&self, peer: NodeId, summary: &Summary) -> Batch {
+        let batch = self.0.library.lock().missing_from(summary);
+        if let Some(announcement) = announcement(&batch) {
+            self.0.links.send(peer, Delivery::Urgent, &announcement);
+        }
+        batch
     }
 }
 
+fn announcement(batch: &Batch) -> Option<Message> {
+    let bytes: usize = batch.iter().map(|(_, change)| change.len()).sum();
+    (bytes >= LARGE_BYTES)
+        .then(|| Message::ChangesUnderWay { bytes: bytes.try_into().unwrap_or(u32::MAX) })
+}
+
 impl Service {
+    fn push(&self, batch: Batch) {
+        if let Some(announcement) = announcement(&batch) {
+            self.links.broadcast(Delivery::Urgent, &announcement);
+        }
+        self.links.broadcast(Delivery::Bulk, &Message::Changes(batch));
+    }
+
+    fn expects_large_batch(&self, peers: &watch::Receiver<Arc<Peers>>) -> bool {
+        let peers = peers.borrow().clone();
+        let (mut expected, now) = (self.expected.lock(), self.links.host.clock.now());
+        expected.retain(|_, overdue| now < *overdue);
+        expected.keys().any(|peer| peers.alive.contains_key(peer) || !peers.is_settled())
+    }
+
     fn save(&self, library: &mut Library) -> Saved {
         let now = library.digest;
         self.digest.send_if_modified(|digest| std::mem::replace(digest, now) != now);
@@ -227,6 +265,9 @@ impl Service {
     /// Returns whether anything was new.
     fn merge(&self, from: NodeId, batch: Batch) -> bool {
         let mut library = self.library.lock();
+        if announcement(&batch).is_some() {
+            self.expected.lock().remove(&from);
+        }
         let (roster, before) = (self.links.roster.borrow().clone(), library.digest);
         // A peer cannot be ahead on what this node alone writes and saves. Believing that it is
         // would retire the document that this node writes to.
@@ -262,6 +303,9 @@ impl Service {
         }
         loop {
             let asked_for = host.clock.timeout(timing.gossip() * 2, wanted.recv()).await.flatten();
+            while self.expects_large_batch(&peers) {
+                host.clock.sleep(timing.gossip() / 4).await;
+            }
             let peer = asked_for.or_else(|| {
                 let (peers, digest) = (peers.borrow(), *self.digest.borrow());
                 let differing =

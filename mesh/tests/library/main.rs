@@ -11,6 +11,7 @@ mod malformed;
 mod network;
 mod node;
 mod records;
+mod repair;
 #[path = "../../examples/three_nodes.rs"]
 mod three_nodes;
 

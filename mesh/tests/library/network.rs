@@ -22,6 +22,7 @@ struct State {
     connections: BTreeMap<(NodeId, NodeId), Caller>,
     cut: BTreeSet<NodeId>,
     tap: Option<Tap>,
+    time_per_byte: Duration,
 }
 
 impl Switch {
@@ -39,6 +40,10 @@ impl Switch {
 
     pub fn heal(&self) {
         self.0.lock().cut.clear();
+    }
+
+    pub fn set_speed(&self, bytes_per_second: u32) {
+        self.0.lock().time_per_byte = Duration::from_secs(1) / bytes_per_second;
     }
 
     pub fn set_tap(&self, tap: Option<Tap>) {
@@ -78,8 +83,9 @@ impl Network for Port {
 
     fn send(&self, to: &Member, _: Delivery, message: Bytes) {
         let (switch, key, to) = (self.switch.clone(), self.key, to.id());
+        let transfer = self.switch.0.lock().time_per_byte * message.len() as u32;
         tokio::spawn(async move {
-            tokio::time::sleep(Duration::from_millis(1)).await;
+            tokio::time::sleep(Duration::from_millis(1) + transfer).await;
             switch.deliver(key, to, &message);
         });
     }
