@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use plantmesh_mesh::documents::Serial;
 use sha2::{Digest, Sha256};
-use toml::{Table, Value};
+use toml::Value;
 
 use super::log::{Edit, Log, Snapshot};
 use super::path::Path;
 use super::report::{Conflict, EditReport, Side};
 use super::tree::Tree;
-use crate::plant::{self, Artifact, Plant};
+use crate::plant::{Artifact, Plant};
 
 /// The deployment that every node should run, which the draft lies on.
 #[derive(Clone, Default)]
@@ -30,7 +30,7 @@ impl Base {
     }
 
     pub fn tree(&self) -> Tree {
-        tree_of(self.artifact.as_ref().map_or(&Plant::default(), Artifact::plant))
+        Tree::of(self.artifact.as_ref().map_or(&Plant::default(), Artifact::plant))
     }
 
     pub fn has_sealed(&self, snapshot: &Snapshot) -> bool {
@@ -46,13 +46,6 @@ impl Base {
         let deployed = Vec::from_iter(log.snapshots.values().filter(is_deployed));
         log.edits.values().filter(move |edit| !deployed.iter().any(|s| s.edits.covers(edit.id)))
     }
-}
-
-/// Both outer lists are always there, so that their parts are entries of their own.
-pub(super) fn tree_of(plant: &Plant) -> Tree {
-    let mut table: Table = plant::export_table(plant);
-    table.entry("publisher").or_insert(Value::Array(Vec::new()));
-    Tree::part(table)
 }
 
 pub(super) fn fingerprint(value: Option<&Value>) -> u64 {

@@ -11,6 +11,7 @@ mod log;
 mod merge;
 mod path;
 mod report;
+mod rows;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -27,8 +28,9 @@ pub use toml::Value;
 
 use self::editing::Editor;
 use self::log::{Log, Record, Stamp};
-use self::merge::{Base, Merged, tree_of};
+use self::merge::{Base, Merged};
 use self::path::Path;
+use self::tree::Tree;
 use self::volumes::{Volumes, shelf};
 use crate::Node;
 use crate::deployment::{self, History};
@@ -113,7 +115,7 @@ impl Node {
                 self.write_draft(&base, &author, |editor| editor.revert(&path).map(Some))
             }
             DraftChange::Load(artifact) => {
-                let (tree, wanted) = (base.tree(), tree_of(artifact.plant()));
+                let (tree, wanted) = (base.tree(), Tree::of(artifact.plant()));
                 self.write_draft(&base, &author, |editor| editor.load(&tree, &wanted).map(Some))
             }
             DraftChange::Discard => self.write_draft(&base, &author, |e| Ok(Some(e.discard()))),
@@ -241,7 +243,7 @@ fn merged<'a>(base: &'a Base, log: &'a Log) -> Merged<'a> {
     merged
 }
 
-fn agreed(base: &Base, log: &Log) -> Result<tree::Tree, DraftError> {
+fn agreed(base: &Base, log: &Log) -> Result<Tree, DraftError> {
     let Merged { tree, conflicts, .. } = merged(base, log);
     if conflicts.is_empty() { Ok(tree) } else { Err(DraftError::Conflicts(conflicts)) }
 }

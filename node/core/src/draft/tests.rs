@@ -110,7 +110,7 @@ impl Replica {
     }
 
     fn load(&mut self, artifact: &Artifact) {
-        self.write(|editor| editor.load(&editor.base.tree(), &tree_of(artifact.plant()))).unwrap();
+        self.write(|editor| editor.load(&editor.base.tree(), &Tree::of(artifact.plant()))).unwrap();
     }
 
     fn move_to(&mut self, artifact: Artifact) {
@@ -417,4 +417,26 @@ proptest! {
         a.load(&wanted);
         prop_assert_eq!(a.composed().unwrap(), wanted);
     }
+}
+
+#[test]
+fn folded_tags_read_as_the_export_has_them_and_stay_folded_beside_an_edit() {
+    let tags_file = include_bytes!("../../../../examples/oven.csv");
+    let example = include_str!("../../../../examples/plant.toml");
+    let example = plant::compose(example, |_| Ok(tags_file.to_vec())).unwrap();
+    // A tags file cannot hold the first tag of the second.
+    for artifact in [&example, &plant("1s", "-AB")] {
+        let exported = plant::export_table(artifact.plant());
+        assert_eq!(Tree::of(artifact.plant()).value(), Value::Table(exported));
+    }
+
+    let [mut a] = replicas();
+    a.move_to(example);
+    a.add_tag("Z");
+    let tree = agreed(&a.base, &a.log()).unwrap();
+    let is_folded = |path| matches!(tree.get(&Path::parse(path).unwrap()), Some(Tree::Folded(_)));
+    assert_eq!(["source/press/tags", "source/oven/tags"].map(is_folded), [false, true]);
+    let inline = plant::render(tree.value().as_table().unwrap());
+    let expected = plant::compose(&inline, |_| unreachable!()).unwrap();
+    assert_eq!(a.composed().unwrap().revision(), expected.revision());
 }

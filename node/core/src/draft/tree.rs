@@ -1,5 +1,5 @@
-//! A plant file's content, addressed by path. It knows no setting but `name`, so that a new one
-//! needs nothing here.
+//! A plant file's content, addressed by path. It knows no setting but names and tags, so that a new
+//! one needs nothing here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +7,8 @@ use toml::{Table, Value};
 
 use super::log::EditId;
 use super::path::Path;
+use super::rows::Rows;
+use crate::plant::{self, Plant};
 
 /// A list with more differences than this is replaced whole.
 const LIST_DIFFERENCES_MAX: usize = 1000;
@@ -25,6 +27,8 @@ pub(super) enum Tree {
     Part(Branches),
     /// Parts, by name.
     List(Branches),
+    /// A list of tags that no edit has changed.
+    Folded(Box<Rows>),
 }
 
 #[derive(Clone, Default)]
@@ -53,23 +57,52 @@ impl Branches {
 }
 
 impl Tree {
-    pub fn part(table: Table) -> Tree {
-        Tree::Part(Branches::of(table.into_iter().map(|(key, value)| (key, Tree::of_key(value)))))
+    /// Both outer lists are always there, so that their parts are entries of their own.
+    pub fn of(plant: &Plant) -> Tree {
+        let (text, mut files) = plant::export_files(plant);
+        let mut table: Table = text.parse().expect("an export is TOML");
+        table.entry("publisher").or_insert(Value::Array(Vec::new()));
+        let sources: Vec<Table> =
+            table.remove("source").and_then(|list| list.try_into().ok()).unwrap_or_default();
+        let source = |mut source: Table| {
+            let file = source.remove("tags-file").and_then(|name| files.remove(name.as_str()?));
+            let rows = match (file.map(Rows::new), source.get_mut("tags")) {
+                (Some(rows), Some(Value::Array(inline))) => {
+                    inline.extend(rows.tags());
+                    None
+                }
+                (rows, _) => rows,
+            };
+            let name = source["name"].as_str().unwrap_or_default().to_owned();
+            let tags = rows.map(|rows| ("tags".into(), Tree::Folded(rows.into())));
+            (name, Tree::part_with(source, tags))
+        };
+        let sources = Branches::of(sources.into_iter().map(source));
+        Tree::part_with(table, Some(("source".into(), Tree::List(sources))))
+    }
+
+    fn part_with(table: Table, list: Option<(String, Tree)>) -> Tree {
+        let keys = table.into_iter().map(|(key, value)| (key, Tree::of_key(value)));
+        Tree::Part(Branches::of(keys.chain(list)))
+    }
+
+    /// Of parts with different names.
+    pub fn list(parts: impl Iterator<Item = Value>) -> Tree {
+        let named = |part| (name_of(&part).unwrap_or_default().to_owned(), Tree::of_item(part));
+        Tree::List(Branches::of(parts.map(named)))
     }
 
     fn of_key(value: Value) -> Tree {
-        let name = |item: &Value| Some(item.get("name")?.as_str()?.to_owned());
         let Value::Array(items) = value else { return Tree::Setting(value) };
-        let names: Vec<String> = items.iter().map_while(name).collect();
-        if BTreeSet::from_iter(&names).len() < items.len() {
+        if BTreeSet::from_iter(items.iter().map_while(name_of)).len() < items.len() {
             return Tree::Setting(Value::Array(items));
         }
-        Tree::List(Branches::of(names.into_iter().zip(items.into_iter().map(Tree::of_item))))
+        Tree::list(items.into_iter())
     }
 
     fn of_item(value: Value) -> Tree {
         match value {
-            Value::Table(table) => Tree::part(table),
+            Value::Table(table) => Tree::part_with(table, None),
             other => Tree::Setting(other),
         }
     }
@@ -81,14 +114,28 @@ impl Tree {
                 keys.in_order().map(|(key, tree)| (key.into(), tree.value())).collect(),
             ),
             Tree::List(parts) => Value::Array(parts.in_order().map(|(_, p)| p.value()).collect()),
+            Tree::Folded(rows) => Value::Array(rows.tags().collect()),
         }
     }
 
     pub fn get(&self, path: &Path) -> Option<&Tree> {
-        path.0.iter().try_fold(self, |tree, step| match tree {
+        path.0.iter().try_fold(self, |tree, step| tree.branches()?.get(step))
+    }
+
+    fn branches(&self) -> Option<&Branches> {
+        match self {
             Tree::Setting(_) => None,
-            Tree::Part(branches) | Tree::List(branches) => branches.get(step),
-        })
+            Tree::Part(branches) | Tree::List(branches) => Some(branches),
+            Tree::Folded(rows) => rows.tree().branches(),
+        }
+    }
+
+    fn branches_mut(&mut self) -> Option<&mut Branches> {
+        if let Tree::Folded(rows) = self {
+            *self = rows.take_tree();
+        }
+        let (Tree::Part(branches) | Tree::List(branches)) = self else { return None };
+        Some(branches)
     }
 
     pub fn value_at(&self, path: &Path) -> Option<Value> {
@@ -110,7 +157,7 @@ impl Tree {
         let Some((last, holders)) = path.0.split_last() else { return };
         let (mut tree, is_part) = (self, path.part_name().is_some());
         for (step, depth) in holders.iter().zip(1..) {
-            let (Tree::Part(branches) | Tree::List(branches)) = tree else { return };
+            let Some(branches) = tree.branches_mut() else { return };
             if is_part && depth == holders.len() && value.is_some() {
                 let empty = (Rank::Added(rank), Tree::List(Branches::default()));
                 branches.0.entry(step.clone()).or_insert(empty);
@@ -118,7 +165,7 @@ impl Tree {
             let Some((_, inner)) = branches.0.get_mut(step) else { return };
             tree = inner;
         }
-        let (Tree::Part(branches) | Tree::List(branches)) = tree else { return };
+        let Some(branches) = tree.branches_mut() else { return };
         let rank = branches.0.remove(last).map_or(Rank::Added(rank), |(rank, _)| rank);
         let new = value.map(if is_part { Tree::of_item } else { Tree::of_key });
         branches.0.extend(new.map(|new| (last.clone(), (rank, new))));
@@ -147,6 +194,7 @@ impl Tree {
             Tree::Part(branches) | Tree::List(branches) => {
                 branches.0.values().for_each(|(_, tree)| tree.find_starred(sources));
             }
+            Tree::Folded(_) => {}
         }
     }
 
@@ -159,6 +207,9 @@ impl Tree {
         let whole = || vec![(path.clone(), Some(new.value()))];
         let (old, new) = match (self, new) {
             (Tree::Setting(old), Tree::Setting(new)) if old == new => return Vec::new(),
+            (Tree::Folded(old), Tree::Folded(new)) if old.csv == new.csv => return Vec::new(),
+            (Tree::Folded(old), _) => return old.to_tree().differences(new, path, is_ordered),
+            (_, Tree::Folded(new)) => return self.differences(&new.to_tree(), path, is_ordered),
             (Tree::Part(old), Tree::Part(new)) => (old, new),
             (Tree::List(old), Tree::List(new)) if !is_ordered(path) || old.can_grow_into(new) => {
                 (old, new)
@@ -168,7 +219,7 @@ impl Tree {
         let mut edits = Vec::new();
         let no_parts = Tree::List(Branches::default());
         for (name, tree) in new.in_order() {
-            let absent_list = matches!(tree, Tree::List(_)).then_some(&no_parts);
+            let absent_list = matches!(tree, Tree::List(_) | Tree::Folded(_)).then_some(&no_parts);
             match old.get(name).or(absent_list) {
                 Some(before) => {
                     edits.extend(before.differences(tree, &path.join(name), is_ordered))
@@ -181,4 +232,8 @@ impl Tree {
         let is_list = matches!(self, Tree::List(_));
         if is_list && edits.len() > LIST_DIFFERENCES_MAX { whole() } else { edits }
     }
+}
+
+fn name_of(part: &Value) -> Option<&str> {
+    part.get("name")?.as_str()
 }

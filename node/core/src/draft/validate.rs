@@ -5,6 +5,7 @@ use std::io;
 
 use toml::Value;
 
+use super::path::Path;
 use super::report::{EntryError, EntryErrors};
 use super::tree::Tree;
 use crate::plant::{self, Artifact};
@@ -12,8 +13,11 @@ use crate::plant::{self, Artifact};
 pub(super) fn compose(tree: &Tree) -> Result<Artifact, EntryErrors> {
     let mut text = String::new();
     lay_out(tree, &mut Vec::new(), &mut |_, piece| text.push_str(piece));
-    let no_files = |_: &str| Err(io::Error::other("a draft has no files, so use `draft load`"));
-    plant::compose_generated(&text, no_files).map_err(|found| {
+    let read_file = |name: &str| match tree.get(&Path(name.split('/').map(Into::into).collect())) {
+        Some(Tree::Folded(rows)) => Ok(rows.csv.clone().into()),
+        _ => Err(io::Error::other("a draft has no files, so use `draft load`")),
+    };
+    plant::compose_generated(&text, read_file).map_err(|found| {
         let mut paths = BTreeMap::from_iter(found.errors.iter().map(|error| (error.line, None)));
         let mut line = 1;
         lay_out(tree, &mut Vec::new(), &mut |path, piece| {
@@ -25,7 +29,7 @@ pub(super) fn compose(tree: &Tree) -> Result<Artifact, EntryErrors> {
             line = next;
         });
         let errors = found.errors.into_iter().map(|error| EntryError {
-            path: paths[&error.line].clone().unwrap_or_default(),
+            path: error.file.or_else(|| paths[&error.line].clone()).unwrap_or_default(),
             cause: error.cause,
             cure: error.cure,
         });
@@ -33,10 +37,12 @@ pub(super) fn compose(tree: &Tree) -> Result<Artifact, EntryErrors> {
     })
 }
 
-/// TOML with each entry on a line of its own, in pieces that each come with their entry.
+/// TOML with each entry on a line of its own, in pieces that each come with their entry. Folded
+/// tags are a tags file, named by their path.
 fn lay_out<'t>(tree: &'t Tree, path: &mut Vec<&'t str>, write: &mut impl FnMut(&[&str], &str)) {
     let (branches, open, close) = match tree {
         Tree::Setting(value) => return write(path, &value.to_string()),
+        Tree::Folded(_) => return write(path, &Value::from(path.join("/")).to_string()),
         // What concerns the whole plant is reported on its first line.
         Tree::Part(keys) if path.is_empty() => (keys, "\n", ""),
         Tree::Part(keys) => (keys, "{\n", "}"),
@@ -47,7 +53,8 @@ fn lay_out<'t>(tree: &'t Tree, path: &mut Vec<&'t str>, write: &mut impl FnMut(&
     for (step, inner) in branches.in_order() {
         path.push(step);
         if matches!(tree, Tree::Part(_)) {
-            write(path, &format!("{}=", Value::from(step)));
+            let key = if matches!(inner, Tree::Folded(_)) { "tags-file" } else { step };
+            write(path, &format!("{}=", Value::from(key)));
         }
         lay_out(inner, path, write);
         write(path, separator);
