@@ -5,39 +5,34 @@ use std::time::Duration;
 
 use plantmesh_mesh::host::Mono;
 
+/// After a burst, one is admitted this often.
+pub(super) const PACE: Duration = Duration::from_secs(1);
+/// How long those that are left out are counted for one report.
 pub(super) const WINDOW: Duration = Duration::from_secs(5);
 /// Further actors share one count.
 const ACTORS_MAX: usize = 16;
 const OTHERS: &str = "others";
 
 pub(super) struct Gate {
-    admitted_max: u64,
-    /// Whether a window that was over the limit closes the whole of the next one.
-    stays_shut: bool,
-    window_end: Mono,
-    arrivals: u64,
-    is_shut: bool,
+    burst: u32,
+    /// When a whole burst would be admitted again.
+    rested: Mono,
     left_out: BTreeMap<String, u64>,
     report_due: Option<Mono>,
 }
 
 impl Gate {
-    pub fn new(admitted_max: u64, stays_shut: bool) -> Gate {
-        let (window_end, arrivals, is_shut, left_out, report_due) = Default::default();
-        Gate { admitted_max, stays_shut, window_end, arrivals, is_shut, left_out, report_due }
+    pub fn new(burst: u32) -> Gate {
+        Gate { burst, rested: Mono::default(), left_out: BTreeMap::new(), report_due: None }
     }
 
     pub fn admit(&mut self, actor: &str, now: Mono) -> bool {
-        if now >= self.window_end {
-            let was_flooded = self.arrivals > self.admitted_max && now < self.window_end + WINDOW;
-            self.is_shut = self.stays_shut && was_flooded;
-            (self.window_end, self.arrivals) = (now + WINDOW, 0);
-        }
-        self.arrivals += 1;
-        if !self.is_shut && self.arrivals <= self.admitted_max {
+        let rested = self.rested.max(now) + PACE;
+        if rested <= now + PACE * self.burst {
+            self.rested = rested;
             return true;
         }
-        self.report_due.get_or_insert(self.window_end);
+        self.report_due.get_or_insert(now + WINDOW);
         if let Some(count) = self.left_out.get_mut(actor) {
             *count += 1;
         } else {

@@ -14,9 +14,9 @@ pub(super) const BATCH_EVENTS_MAX: usize = 500;
 pub(super) const BATCH_DELAY_MAX: Duration = Duration::from_secs(5);
 /// For each series. Further events are only counted, unless someone waits for them.
 pub(super) const QUEUED_MAX: usize = 10_000;
-/// In each [`WINDOW`].
-pub(super) const REFUSALS_MAX: u64 = 10;
-pub(super) const WRITES_MAX: u64 = 500;
+pub(super) const REFUSALS_BURST: u32 = 10;
+/// A write that is listed waits for a sync of its own.
+pub(super) const WRITES_BURST: u32 = 32;
 
 #[derive(Clone, Copy)]
 pub(super) struct Now {
@@ -60,9 +60,8 @@ impl Queue {
             dropped: 0,
             delay: BATCH_DELAY_MAX - Duration::from_millis(random % 2000),
             due: None,
-            refusals: Gate::new(REFUSALS_MAX, false),
-            // A program that writes fast should not wait for the log at the start of each window.
-            writes: Gate::new(WRITES_MAX, true),
+            refusals: Gate::new(REFUSALS_BURST),
+            writes: Gate::new(WRITES_BURST),
         }
     }
 

@@ -6,8 +6,8 @@ use plantmesh_mesh::store::Conflict;
 use plantmesh_mesh::system::{FileDisk, Quic, Threads};
 use plantmesh_mesh::{Identity, NodeOptions, Profile, Storage, Timing, found};
 
-use super::gate::WINDOW;
-use super::queue::{BATCH_DELAY_MAX, BATCH_EVENTS_MAX, QUEUED_MAX, REFUSALS_MAX, WRITES_MAX};
+use super::gate::{PACE, WINDOW};
+use super::queue::{BATCH_DELAY_MAX, BATCH_EVENTS_MAX, QUEUED_MAX, REFUSALS_BURST, WRITES_BURST};
 use super::series::{SEGMENT_CHANGES_MAX, SEGMENT_EVENTS_MAX, Segments};
 use super::*;
 
@@ -76,22 +76,24 @@ fn a_full_queue_counts_what_it_drops_and_keeps_room_for_other_kinds() {
 #[test]
 fn a_flood_of_refusals_is_counted() {
     let mut queue = Queue::new(0);
-    (0..REFUSALS_MAX + 90).for_each(|n| queue.note_refusal(action("refused", n), start()));
+    (0..REFUSALS_BURST + 90).for_each(|n| queue.note_refusal(action("refused", n), start()));
     queue.summarise(at(WINDOW), false);
     queue.note_refusal(action("refused", "later"), at(WINDOW));
     let actions = taken(&mut queue);
-    let [summary, later] = &actions[REFUSALS_MAX as usize..] else { panic!("{actions:?}") };
+    let [summary, later] = &actions[REFUSALS_BURST as usize..] else { panic!("{actions:?}") };
     assert!(summary.detail.starts_with("90 more refusals") && later.detail == "later");
 }
 
 #[test]
-fn fast_writes_are_counted_by_actor_until_they_slow_down() {
+fn after_a_burst_one_write_a_second_is_listed_and_the_rest_counted_by_actor() {
     let mut queue = Queue::new(0);
-    let admitted = (0..WRITES_MAX + 3).filter(|_| queue.admit_write("mes", start())).count();
-    assert_eq!(admitted as u64, WRITES_MAX);
-    assert!(!queue.admit_write("ada", at(WINDOW)));
-    assert!(queue.admit_write("ada", at(WINDOW * 2)));
-    queue.summarise(at(WINDOW * 2), false);
+    let admitted = (0..WRITES_BURST + 3).filter(|_| queue.admit_write("mes", start())).count();
+    assert_eq!(admitted as u32, WRITES_BURST);
+    assert_eq!(
+        [PACE, PACE, PACE * 2].map(|t| queue.admit_write("ada", at(t))),
+        [true, false, true]
+    );
+    queue.summarise(at(WINDOW), false);
     let counts = taken(&mut queue).into_iter().map(|a| format!("{} {}", a.actor, &a.detail[..2]));
     assert_eq!(Vec::from_iter(counts), ["ada 1 ", "mes 3 "]);
 }
