@@ -38,6 +38,9 @@ fn a_node_of_another_mesh_is_refused() {
         assert_eq!(members(&cluster[name]), ["a", "b", "c"]);
     }
     assert_eq!(members(&stranger), ["stranger"]);
+    // A shutdown writes the batch at once.
+    cluster["a"].terminate();
+    assert_eq!(cluster["b"].wait_for_event("peer-refused", &address).actor, "unknown");
 }
 
 #[test]

@@ -43,6 +43,15 @@ pub struct Node {
 impl Node {
     /// Starts from the last good revision, if there is one.
     pub async fn start(mesh: Mesh, ports: Arc<dyn Ports>) -> Result<Node, StorageError> {
+        Node::start_after(mesh, ports, Vec::new()).await
+    }
+
+    /// As [`start`](Node::start), with audit events that belong before that of the start.
+    pub async fn start_after(
+        mesh: Mesh,
+        ports: Arc<dyn Ports>,
+        earlier: Vec<crate::audit::Earlier>,
+    ) -> Result<Node, StorageError> {
         let audit = Audit::start(&mesh);
         let running = Running::new(mesh.clone(), ports);
         // Until it has looked at its duty, so that a drained node never asks for a lease.
@@ -68,7 +77,7 @@ impl Node {
         node.mesh.host().spawn(Lane::Background, node.clone().yield_dead_outputs());
         node.mesh.host().spawn(Lane::Background, node.clone().tidy_draft());
         node.mesh.host().spawn(Lane::Background, node.clone().inform_listeners());
-        node.keep_chronicle()?;
+        node.keep_chronicle(earlier)?;
         Ok(node)
     }
 

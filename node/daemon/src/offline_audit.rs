@@ -2,11 +2,10 @@
 //! directory until the node has it in its log.
 
 use std::fs;
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use plantmesh_core::audit::{Action, Audit};
+use plantmesh_core::audit::{Action, Audit, Earlier};
 
 use crate::admin::client::user_name;
 use crate::data_dir::DataDir;
@@ -26,28 +25,26 @@ pub fn record(dir: &DataDir, action: &str, detail: String) -> Result<()> {
 /// Keeps looking, since `config set` also works beside a running node.
 pub async fn collect(dir: DataDir, audit: Audit) {
     loop {
-        let dir = dir.clone();
-        let files = tokio::task::spawn_blocking(move || waiting(&dir)).await.unwrap_or_default();
-        let events = files.iter().map(|(time, path, action)| {
-            (path.file_name().unwrap_or_default().display().to_string(), *time, action.clone())
-        });
+        let (dir, folder) = (dir.clone(), dir.path().to_owned());
+        let events = tokio::task::spawn_blocking(move || waiting(&dir)).await.unwrap_or_default();
+        let files = Vec::from_iter(events.iter().map(|(name, ..)| folder.join(name)));
         // A file that outlives its event is read again, and adds nothing.
-        if !files.is_empty() && audit.record_earlier(events.collect()).await.is_ok() {
-            let remove = move || files.iter().for_each(|(_, path, _)| _ = fs::remove_file(path));
+        if !files.is_empty() && audit.record_earlier(events).await.is_ok() {
+            let remove = move || files.iter().for_each(|path| _ = fs::remove_file(path));
             let _ = tokio::task::spawn_blocking(remove).await;
         }
         tokio::time::sleep(LOOK_INTERVAL).await;
     }
 }
 
-/// Oldest first. A file that cannot be read stays where it is.
-fn waiting(dir: &DataDir) -> Vec<(SystemTime, PathBuf, Action)> {
+/// Oldest first, each with its file's name as its id. A file that cannot be read stays where it is.
+pub fn waiting(dir: &DataDir) -> Vec<Earlier> {
     let files = fs::read_dir(dir.path()).into_iter().flatten().flatten();
-    let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(FILE_PREFIX));
     let mut events = Vec::from_iter(files.filter_map(|file| {
+        let name = file.file_name().into_string().ok().filter(|n| n.starts_with(FILE_PREFIX))?;
         let (time, action) = serde_json::from_slice(&fs::read(file.path()).ok()?).ok()?;
-        Some((time, file.path(), action))
+        Some((name, time, action))
     }));
-    events.sort_by_key(|(time, _, _)| *time);
+    events.sort_by_key(|(_, time, _)| *time);
     events
 }

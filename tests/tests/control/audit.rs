@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use plantmesh_core::audit::Event;
+use plantmesh_core::report::NodeState;
 use plantmesh_tests::{Api, Cluster, Line, Machine, Node, wait_for, wait_until};
 
 fn details(node: &Node, flags: &[&str]) -> Vec<String> {
@@ -37,7 +38,11 @@ fn each_acknowledged_action_outlives_kill_9_of_every_node_once() {
     cluster["c"].plantmesh(&["kv", "put", "=1+1;\"@Öl\",x", "1"]).success();
     cluster["c"].kill();
     cluster["a"].plantmesh(&["config", "set", "cell", "oven"]).success();
-    cluster.nodes.iter_mut().for_each(Node::start);
+    // Gossip needs 8 s to tell that the others are dead.
+    cluster["a"].start();
+    let states = cluster["a"].status().nodes.into_iter().map(|node| node.state);
+    assert_eq!(Vec::from_iter(states.skip(1)), [NodeState::Stale; 2]);
+    ["b", "c"].iter().for_each(|name| cluster[name].start());
 
     let b = &cluster["b"];
     assert_eq!(b.wait_for_event("config-set", "oven").node, "a");
@@ -46,6 +51,7 @@ fn each_acknowledged_action_outlives_kill_9_of_every_node_once() {
     let log = wait_until_alike(&cluster);
     let count = |action: &str| log.iter().filter(|event| event.action == action).count();
     assert_eq!(["init", "join", "kv-put", "kv-delete", "config-set"].map(count), [1, 2, 10, 1, 1]);
+    assert_eq!([&log[0].action, &log[1].action], ["init", "node-start"]);
     assert_eq!(BTreeSet::from_iter(log.iter().map(|event| &event.id)).len(), log.len());
     assert!(log.iter().all(|event| !event.detail.contains("private")));
 
@@ -119,6 +125,7 @@ fn takeovers_removals_and_floods_show() {
     wait_until("every write, listed or counted", || {
         node.audit(&["--action", "kv-put"]).len() + left_out("kv-summary") == FLOOD
     });
+    assert!(left_out("kv-summary") > FLOOD / 2);
     let refusals = || node.audit(&["--action", "credential-refused"]).len();
     wait_until("every refusal, listed or counted", || {
         refusals() + left_out("refusal-summary") == FLOOD

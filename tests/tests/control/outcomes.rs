@@ -204,6 +204,7 @@ fn a_deadline_outlasts_its_starter_and_restarts_and_a_timeout_stands() {
     assert_eq!(late.outcome, Outcome::TimedOut);
     assert!(late.reasons["c"].contains("after the deployment had ended"), "{late:?}");
     assert_eq!(cluster["c"].status().revision, Some(late.revision));
+    cluster["a"].wait_for_event("deployment-timed-out", &id);
 
     cluster.nodes.iter_mut().for_each(Node::kill);
     cluster.nodes.iter_mut().for_each(Node::start);

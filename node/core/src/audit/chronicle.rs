@@ -15,7 +15,7 @@ use plantmesh_mesh::{Duty, Incident, Member, NodeId, Roster, StorageError};
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use super::queue::BATCH_EVENTS_MAX;
-use super::{Action, DETAIL_BYTES_MAX, STRANGER, SYSTEM};
+use super::{Action, DETAIL_BYTES_MAX, Earlier, STRANGER, SYSTEM};
 use crate::Node;
 
 /// How many of the mesh's conflicts this node has dealt with.
@@ -25,10 +25,10 @@ const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
 const VALUE_PART_BYTES_MAX: usize = DETAIL_BYTES_MAX - 1024;
 
 impl Node {
-    pub(crate) fn keep_chronicle(&self) -> Result<(), StorageError> {
+    pub(crate) fn keep_chronicle(&self, earlier: Vec<Earlier>) -> Result<(), StorageError> {
         let conflicts_seen = self.mesh.storage().take(CONFLICTS_SEEN_KEY)?.unwrap_or(0);
         let host = self.mesh.host();
-        host.spawn(Lane::Background, self.clone().note_start());
+        host.spawn(Lane::Background, self.clone().note_start(earlier));
         host.spawn(Lane::Background, self.clone().note_strong_changes());
         host.spawn(Lane::Background, self.clone().note_incidents(self.mesh.incidents()));
         host.spawn(Lane::Background, self.clone().note_lost_writes(conflicts_seen));
@@ -49,13 +49,14 @@ impl Node {
         }
     }
 
-    async fn note_start(self) {
+    async fn note_start(self, mut events: Vec<Earlier>) {
         let (version, boot) = (env!("CARGO_PKG_VERSION"), self.mesh.boot());
         let action = Action::new(SYSTEM, "node-start", format!("version {version}, start {boot}"));
         let started = self.mesh.host().clock.wall();
         let id = format!("start/{}/{boot}", self.mesh.me().id());
+        events.push((id, started, action));
         // At once, or a node that keeps crashing would leave no trace.
-        let _ = self.audit().record_earlier(vec![(id, started, action)]).await;
+        let _ = self.audit().record_earlier(events).await;
     }
 
     async fn note_strong_changes(self) {

@@ -36,6 +36,9 @@ const DISK_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a node that has just started waits for the log of the others.
 const FIRST_PULL_PATIENCE: Duration = Duration::from_secs(2);
 
+/// What happened before the node ran, with an id as for [`Audit::note_once`], and its time.
+pub type Earlier = (String, SystemTime, Action);
+
 /// Something that was done. The log adds the time and the node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Action {
@@ -135,12 +138,8 @@ impl Audit {
         self.flush().await
     }
 
-    /// As [`record`](Audit::record), for what happened before the node ran. Each event has its own
-    /// time, and an id as for [`note_once`](Audit::note_once).
-    pub async fn record_earlier(
-        &self,
-        events: Vec<(String, SystemTime, Action)>,
-    ) -> Result<(), AuditError> {
+    /// As [`record`](Audit::record), for events that have their own times.
+    pub async fn record_earlier(&self, events: Vec<Earlier>) -> Result<(), AuditError> {
         // A newcomer would otherwise write to a first segment that the others have long retired.
         let Log { documents, host, is_alone, .. } = &*self.0;
         let mut changes = documents.watch(&Series::Nodes.shelf());

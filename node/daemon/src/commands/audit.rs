@@ -1,6 +1,5 @@
 //! `plantmesh audit`: who did what.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -40,8 +39,8 @@ pub struct Args {
     text: Option<String>,
 
     /// Only the newest N [default: 100 in the table, otherwise all]
-    #[arg(long, value_name = "N")]
-    limit: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
 
     /// Print CSV for a spreadsheet
     #[arg(long, conflicts_with = "json")]
@@ -70,7 +69,7 @@ pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
     let default_limit = if json || csv { usize::MAX } else { TABLE_EVENTS_DEFAULT };
     let spinner = terminal::spinner("Reading the audit log");
     let events =
-        target.client(dir)?.audit(&conditions, limit.map_or(default_limit, usize::from))?;
+        target.client(dir)?.audit(&conditions, limit.map_or(default_limit, |n| n as usize))?;
     drop(spinner);
     if json {
         return terminal::print_json(&events);

@@ -91,7 +91,8 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let dialer = Dialer::new(mesh.clone(), pki.clone());
     let orphans = Orphans::recall(mesh.storage())?;
     let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone(), orphans));
-    let node = Node::start(mesh.clone(), ports.clone()).await?;
+    let earlier = crate::offline_audit::waiting(dir);
+    let node = Node::start_after(mesh.clone(), ports.clone(), earlier).await?;
     node.attach_trust(pki.trust());
     tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
     if let Some(opcua) = opcua {
