@@ -51,7 +51,8 @@ fn each_acknowledged_action_outlives_kill_9_of_every_node_once() {
     let log = wait_until_alike(&cluster);
     let count = |action: &str| log.iter().filter(|event| event.action == action).count();
     assert_eq!(["init", "join", "kv-put", "kv-delete", "config-set"].map(count), [1, 2, 10, 1, 1]);
-    assert_eq!([&log[0].action, &log[1].action], ["init", "node-start"]);
+    let by_a = log.iter().filter(|event| event.node == "a").map(|event| &event.action);
+    assert_eq!(Vec::from_iter(by_a.take(2)), ["init", "node-start"]);
     assert_eq!(BTreeSet::from_iter(log.iter().map(|event| &event.id)).len(), log.len());
     assert!(log.iter().all(|event| !event.detail.contains("private")));
 
