@@ -36,6 +36,7 @@ fn a_second_copy_and_an_old_image_are_turned_away() {
     assert_eq!(line.cluster.active(), "c");
 
     copy(&image, &twin.dir);
+    let listen = twin.listen.to_string();
     twin.plantmesh_with_addresses(&["config", "set"]).success();
     line.wait_for_fresh_values();
     let takeovers = line.takeovers().len();
@@ -83,6 +84,7 @@ fn a_wiped_node_returns_only_as_a_replacement() {
     cluster["c"].plantmesh(&["kv", "put", "strong/recipe", "7"]).success();
 
     let (mut spare, token) = (Node::new("spare", &machine), cluster["a"].invite());
+    let spare_address = spare.listen.to_string();
     let replace =
         |name| spare.plantmesh_with_addresses(&["join", &token, "--replace", name, "--json"]);
     replace("c").assert_refused(&["c is running"]);
@@ -107,6 +109,6 @@ fn a_wiped_node_returns_only_as_a_replacement() {
     cluster.nodes.push(spare);
     cluster.wait_for_voters(&["a", "b", "c"]);
     let c = cluster["spare"].status().nodes.pop().unwrap();
-    assert_eq!((c.cell.as_str(), c.witness, c.address), ("oven", true, listen));
+    assert_eq!((c.cell.as_str(), c.witness, c.address), ("oven", true, spare_address));
     assert_eq!(cluster["spare"].plantmesh(&["kv", "get", "strong/recipe"]).success().trim(), "7");
 }
