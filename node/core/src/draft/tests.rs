@@ -297,7 +297,7 @@ fn what_can_never_be_valid_is_refused_at_once() {
         ("source/pres/sampling", "'1s'", "no `source/pres`"),
         ("source/press/sampling/x", "{}", "no `source/press/sampling`"),
         ("source/press/name", "'p'", "part of the path"),
-        ("source/press/user", "'u'", "not available"),
+        ("publisher/live/security-group", "'g'", "not available"),
         ("source/press/tags-file", "'t.csv'", "draft load"),
         ("source/press/tags/C", "'s=C'", "needs a table"),
         ("source/press/tags/C", "{ name = 'D' }", "leave `name` out"),
@@ -421,17 +421,18 @@ proptest! {
 
 #[test]
 fn folded_tags_read_as_the_export_has_them_and_stay_folded_beside_an_edit() {
-    let tags_file = include_bytes!("../../../../examples/oven.csv");
-    let example = include_str!("../../../../examples/plant.toml");
-    let example = plant::compose(example, |_| Ok(tags_file.to_vec())).unwrap();
+    let oven = "[[source]]\nname = 'oven'\nendpoint = 'opc.tcp://plc'\nsecurity = 'none'\n\
+                tags = [{ name = 'Heat', node = 's=a,\"b', type = 'Double', deadband = 0.5 }]";
+    let two_sources = plant::export(plant("1s", "BA").plant()) + oven;
+    let two_sources = plant::compose(&two_sources, |_| unreachable!()).unwrap();
     // A tags file cannot hold the first tag of the second.
-    for artifact in [&example, &plant("1s", "-AB")] {
+    for artifact in [&two_sources, &plant("1s", "-BA")] {
         let exported = plant::export_table(artifact.plant());
         assert_eq!(Tree::of(artifact.plant()).value(), Value::Table(exported));
     }
 
     let [mut a] = replicas();
-    a.move_to(example);
+    a.move_to(two_sources);
     a.add_tag("Z");
     let tree = agreed(&a.base, &a.log()).unwrap();
     let is_folded = |path| matches!(tree.get(&Path::parse(path).unwrap()), Some(Tree::Folded(_)));

@@ -8,7 +8,7 @@ use toml::{Table, Value};
 use super::log::EditId;
 use super::path::Path;
 use super::rows::Rows;
-use crate::plant::{self, Plant};
+use crate::plant::{self, Plant, Source};
 
 /// A list with more differences than this is replaced whole.
 const LIST_DIFFERENCES_MAX: usize = 1000;
@@ -64,20 +64,19 @@ impl Tree {
         table.entry("publisher").or_insert(Value::Array(Vec::new()));
         let sources: Vec<Table> =
             table.remove("source").and_then(|list| list.try_into().ok()).unwrap_or_default();
-        let source = |mut source: Table| {
+        let source = |(mut source, model): (Table, &Source)| {
             let file = source.remove("tags-file").and_then(|name| files.remove(name.as_str()?));
-            let rows = match (file.map(Rows::new), source.get_mut("tags")) {
+            let rows = match (file.map(|csv| Rows::new(csv, model)), source.get_mut("tags")) {
                 (Some(rows), Some(Value::Array(inline))) => {
                     inline.extend(rows.tags());
                     None
                 }
                 (rows, _) => rows,
             };
-            let name = source["name"].as_str().unwrap_or_default().to_owned();
             let tags = rows.map(|rows| ("tags".into(), Tree::Folded(rows.into())));
-            (name, Tree::part_with(source, tags))
+            (model.name.clone(), Tree::part_with(source, tags))
         };
-        let sources = Branches::of(sources.into_iter().map(source));
+        let sources = Branches::of(sources.into_iter().zip(&plant.sources).map(source));
         Tree::part_with(table, Some(("source".into(), Tree::List(sources))))
     }
 
