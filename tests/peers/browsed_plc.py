@@ -1,4 +1,4 @@
-"""A PLC that is hard to browse: odd names, loops, small limits and two continuation points.
+"""A PLC that is hard to browse: odd names, loops, small limits and one continuation point.
 
 It prints a line of JSON once it listens and after each request that is of note: how often each
 obstacle has been met.
@@ -19,10 +19,11 @@ from asyncua.ua.ua_binary import struct_from_binary
 
 NAMESPACE = "urn:example:a;b%"
 PAGE_REFERENCES = 7
-CONTINUATION_POINTS = 2
+CONTINUATION_POINTS = 1
 STATED_NODES_PER_BROWSE = 40
 NODES_PER_BROWSE = 12
 NODES_PER_READ = 50
+REFERENCES_PER_RESPONSE = 24
 BROWSE_NEXT = ua.NodeId(ua.ObjectIds.BrowseNextRequest_Encoding_DefaultBinary)
 
 met: collections.Counter[str] = collections.Counter()
@@ -60,7 +61,12 @@ def add_obstacles() -> None:
         if len(asked.NodesToBrowse) > NODES_PER_BROWSE:
             note("browse too large")
             raise ServiceError(ua.StatusCodes.BadTooManyOperations)
-        results = [page(result.References) for result in await browse(session, asked)]
+        note("browse")
+        listings = [result.References for result in await browse(session, asked)]
+        if sum(len(listing[:PAGE_REFERENCES]) for listing in listings) > REFERENCES_PER_RESPONSE:
+            note("response too large")
+            raise ServiceError(ua.StatusCodes.BadResponseTooLarge)
+        results = [page(listing) for listing in listings]
         for node, result in zip(asked.NodesToBrowse, results):
             if node.NodeId.Identifier == "Locked":
                 result.StatusCode = ua.StatusCode(ua.StatusCodes.BadUserAccessDenied)

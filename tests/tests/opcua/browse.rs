@@ -51,10 +51,18 @@ _=1+1,N;i=10,Double
     }
     let last_line = std::iter::from_fn(|| plc.next_line()).last().unwrap();
     let met: BTreeMap<String, u32> = serde_json::from_str(&last_line).unwrap();
-    let obstacles =
-        ["browse too large", "listening", "next page", "no continuation point", "read too large"];
+    let obstacles = [
+        "browse",
+        "browse too large",
+        "listening",
+        "next page",
+        "no continuation point",
+        "read too large",
+        "response too large",
+    ];
     assert_eq!(Vec::from_iter(met.keys()), obstacles);
     assert!(met["browse too large"] <= 2 && met["read too large"] <= 3, "{met:?}");
+    assert!(met["browse"] < 30, "the batches stayed small after the folders: {met:?}");
 
     machine.scratch.write("tags.csv", &all.stdout);
     let plant = format!("[[source]]\nname = 'a'\nendpoint = '{url}'\ntags-file = 'tags.csv'");

@@ -17,6 +17,8 @@ use crate::adapters::plc::subscription::asks_for_less;
 const REFERENCES_MAX: usize = 2_000_000;
 const NODES_PER_BROWSE_MAX: usize = 200;
 const REFERENCES_PER_PAGE_MAX: u32 = 1000;
+/// A variable may have a few properties.
+const LEAF_REFERENCES_MAX: usize = 8;
 const ATTRIBUTES_PER_READ_MAX: usize = 1000;
 /// How many pages in a row may bring nothing but another continuation point.
 const EMPTY_PAGES_MAX: usize = 100;
@@ -29,6 +31,8 @@ pub struct Pager<'a> {
     session: &'a Session,
     meter: &'a Meter,
     nodes_per_browse: usize,
+    /// What the server takes however small the answers are.
+    nodes_per_browse_max: usize,
     references_per_page: u32,
     attributes_per_read: usize,
     references: usize,
@@ -41,6 +45,7 @@ impl<'a> Pager<'a> {
             session,
             meter,
             nodes_per_browse: NODES_PER_BROWSE_MAX,
+            nodes_per_browse_max: NODES_PER_BROWSE_MAX,
             references_per_page: REFERENCES_PER_PAGE_MAX,
             attributes_per_read: ATTRIBUTES_PER_READ_MAX,
             references: 0,
@@ -50,7 +55,7 @@ impl<'a> Pager<'a> {
             VariableId::Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,
         ];
         let stated = pager.read(&limits.map(|id| NodeId::from(id).into())).await?;
-        let ours = [&mut pager.nodes_per_browse, &mut pager.attributes_per_read];
+        let ours = [&mut pager.nodes_per_browse_max, &mut pager.attributes_per_read];
         for (ours, stated) in ours.into_iter().zip(stated) {
             if let Some(Ok(stated @ 1..)) = stated.value.map(|value| value.try_cast_to::<u32>()) {
                 *ours = (*ours).min(stated as usize);
@@ -86,8 +91,14 @@ impl<'a> Pager<'a> {
         &mut self,
         asked: impl Iterator<Item = BrowseDescription>,
     ) -> Result<Vec<Listing>> {
+        self.nodes_per_browse = self.nodes_per_browse.min(self.nodes_per_browse_max);
         let batch: Vec<_> = asked.take(self.nodes_per_browse).collect();
+        let before = self.references;
         let mut listings = self.shrinking(&batch).await?;
+        // A few large folders must not slow down the thousands of leaves that follow them.
+        if self.references - before <= LEAF_REFERENCES_MAX * listings.len() {
+            self.nodes_per_browse *= 2;
+        }
         if listings.len() > 1 {
             // A server has few continuation points, so large nodes may need a turn of their own.
             let crowded =
@@ -106,8 +117,11 @@ impl<'a> Pager<'a> {
         loop {
             match self.all_pages(batch).await? {
                 Ok(listings) => return Ok(listings),
-                Err(_) if batch.len() > 1 => {
+                Err(status) if batch.len() > 1 => {
                     self.nodes_per_browse = batch.len() / 2;
+                    if status == StatusCode::BadTooManyOperations {
+                        self.nodes_per_browse_max = self.nodes_per_browse;
+                    }
                     batch = &batch[..self.nodes_per_browse];
                 }
                 Err(_) if self.references_per_page > 1 => self.references_per_page /= 2,
