@@ -2,3 +2,4 @@
 
 mod browse;
 mod client;
+mod plc_security;
