@@ -42,7 +42,7 @@ class Faults:
     service_level: int = 255
     lag_counts: int = 0
     publishing_ms_min: int = 0
-    create_session_s: float = 0
+    stalls_new_sessions: bool = False
     stated_items_per_call: int = 0
     items_in_flight_max: int = NO_LIMIT
     items_per_subscription_max: int = NO_LIMIT
@@ -123,6 +123,10 @@ class Plc:
         """The last of each session, without a word."""
         for session in self.sessions.values():
             session.subscriptions.popitem()
+
+    async def lose_message(self) -> None:
+        for subscription in self.subscriptions():
+            subscription.number += 1
 
     async def figures(self) -> dict[str, int]:
         now = {"sessions": len(self.sessions), "subscriptions": len(self.subscriptions())}
@@ -279,7 +283,8 @@ class Processor(UaProcessor):
         plc.sessions[token] = Session(timeout_ms / 1000, time.monotonic())
         plc.peak("sessions_peak", len(plc.sessions))
         plc.peak("session_timeout_ms", int(timeout_ms))
-        await asyncio.sleep(plc.faults.create_session_s)
+        while plc.faults.stalls_new_sessions:
+            await asyncio.sleep(TICK_S)
         result = ua.CreateSessionResult(ua.NodeId(token), ua.NodeId(token), timeout_ms)
         return {"Parameters": result}
 

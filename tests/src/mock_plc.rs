@@ -47,6 +47,12 @@ impl MockPlc {
         self.order(json!(["drop_subscription"]));
     }
 
+    /// One of each subscription.
+    #[track_caller]
+    pub fn lose_message(&mut self) {
+        self.order(json!(["lose_message"]));
+    }
+
     /// What it holds now, a peak, or how often it has served a service or given a status.
     #[track_caller]
     pub fn figure(&mut self, name: &str) -> u64 {

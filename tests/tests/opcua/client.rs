@@ -28,7 +28,7 @@ impl Bench {
         let machine = Machine::loopback();
         let plc = MockPlc::new(&machine);
         let nodes = names.iter().map(|name| Node::new(name, &machine).insecure()).collect();
-        Self { cluster: Cluster::form(nodes, "relaxed"), plc, machine, destination: None }
+        Self { cluster: Cluster::form(nodes, "standard"), plc, machine, destination: None }
     }
 
     fn new() -> Self {

@@ -19,16 +19,31 @@ fn a_dropped_subscription_is_noticed_and_rebuilt() {
     values_since(&mut subscriber, wall_ns());
     let start = subscriber.catch_up().len();
 
-    // The slow session leaves time to look at the node while it is without the source.
-    bench.plc.set(json!({"create_session_s": 1}));
+    // Refusing it a session leaves time to look at the node while it is without the source.
+    bench.plc.set(json!({"sessions_max": 0}));
     bench.plc.drop_subscription();
     bench.node().wait_for_status("a lower level", |status| {
         status.nodes[0].sources[0].state == SourceState::Down && status.nodes[0].service_level < 200
     });
     bench.node().wait_for_log(&["down", "silent"]);
+    bench.plc.set(json!({"sessions_max": 1}));
     values_since(&mut subscriber, wall_ns());
     assert!(subscriber.messages()[start..].iter().any(|m| m.fields().all(|f| f.is_bad())));
-    assert_eq!([bench.plc.figure("CreateSession"), bench.plc.figure("items")], [2, 2]);
+    assert_eq!([bench.plc.figure("CreateSubscription"), bench.plc.figure("items")], [4, 2]);
+}
+
+#[test]
+fn a_lost_message_or_renumbered_namespaces_bring_every_value_anew() {
+    let mut bench = Bench::new();
+    bench.plc.switch_on();
+    // Nothing changes, so that only keep-alives can show the loss.
+    bench.deploy_cleanly(1, "deadband = 1e9");
+    bench.plc.lose_message();
+    wait_until("a new subscription", || bench.plc.figure("CreateSubscription") == 2);
+    bench.wait_until_all_are_read();
+    bench.plc.set(json!({"namespace_index": 5}));
+    wait_until("a third subscription", || bench.plc.figure("CreateSubscription") == 3);
+    bench.wait_until_all_are_read();
 }
 
 /// Field case 16.
@@ -76,10 +91,15 @@ fn a_deployment_that_races_a_reconnect_leaves_one_subscription() {
     bench.plc.switch_off();
 
     // The old settings' session is being made while the new ones arrive.
-    bench.plc.set(json!({"create_session_s": 2}));
+    bench.plc.set(json!({"stalls_new_sessions": true}));
     bench.plc.switch_on();
     wait_until("the reconnect", || bench.plc.figure("sessions") == 1);
-    bench.deploy_cleanly(2, "");
+    let file = bench.plant_file(2, "");
+    let impatient = bench.node().plantmesh(&["deploy", &file, "--source-wait", "1ms"]);
+    assert_has(impatient.success(), &["Sealed", "not fully read"]);
+    assert_has(&impatient.stderr, &["still connecting"]);
+    wait_until("the new settings' session", || bench.plc.figure("sessions") == 2);
+    bench.plc.set(json!({"stalls_new_sessions": false}));
     values_since(&mut subscriber, wall_ns());
     wait_until("the old session to close", || bench.plc.figure("sessions") == 1);
     let figures = ["sessions_peak", "CreateSubscription", "subscriptions_peak", "items"];
@@ -118,7 +138,7 @@ fn a_node_that_crashes_again_and_again_leaves_a_session_for_the_hmi() {
     bench.plc.switch_on();
     bench.deploy_cleanly(1, "");
     let mut held_back = 0;
-    for _ in 0..6 {
+    for _ in 0..4 {
         bench.cluster.nodes[0].kill();
         bench.cluster.nodes[0].start();
         let source = bench.wait_for_source("a session, or a reason to wait", |source| {

@@ -31,6 +31,8 @@ const LIFETIME_PER_TAG: Duration = Duration::from_millis(5);
 /// Bounds how long one response holds up the thread and the tag table, which publishers share.
 const NOTIFICATIONS_PER_RESPONSE_MAX: u32 = 1000;
 
+const SKIPPED: &str = "the PLC skipped a message of the subscription";
+
 pub async fn read_namespaces(session: &Session) -> Result<Vec<String>> {
     read_value(session, VariableId::Server_NamespaceArray).await?.context("it gave none")
 }
@@ -118,9 +120,13 @@ pub async fn receive(
             let follows = |last: u32| number == last.wrapping_add(1).max(1);
             let last = feeds.insert(id, Feed { last_data: number, last_number: number, heard_at });
             let unbroken = last.is_none_or(|l| follows(l.last_data) || follows(l.last_number));
-            ensure!(unbroken, "the PLC skipped a message of the subscription");
+            ensure!(unbroken, SKIPPED);
             request = request.ack(id, number);
         } else if let Some(feed) = feeds.get_mut(&id) {
+            // A keep-alive bears the next number, and so shows the loss of a last message.
+            let is_ahead = number.wrapping_sub(feed.last_number).cast_signed() > 1;
+            let has_wrapped = number == 1 || feed.last_number == 0;
+            ensure!(!is_ahead || has_wrapped, SKIPPED);
             (feed.last_number, feed.heard_at) = (number, heard_at);
         }
         tags.update(changes(session, &notifications)?);
