@@ -98,6 +98,9 @@ class Peer:
     async def disconnect(self) -> None:
         await self.client.disconnect()
 
+    async def load_types(self) -> None:
+        await self.client.load_data_type_definitions()
+
     async def endpoints(self, url: str) -> Json:
         return plain(await Client(url, TIMEOUT_S).connect_and_get_server_endpoints())
 

@@ -15,15 +15,28 @@ from typing import Any
 from asyncua import ua
 from asyncua.common.utils import Buffer
 from asyncua.pubsub.uadp import UadpDataSetVariant, UadpNetworkMessage
+from asyncua.ua.ua_binary import struct_to_binary
 
 # Linux's number; Python has no name for it.
 SO_TIMESTAMPNS = 35
 TIMESPEC = struct.Struct("@ll")
 
 
+def describe_value(value: Any) -> Any:
+    if isinstance(value, list):
+        return [describe_value(item) for item in value]
+    if isinstance(value, ua.ExtensionObject):
+        return {"type_id": value.TypeId.to_string(), "body": value.Body.hex()}
+    if type(value) in ua.typeid_by_extension_objects:
+        type_id = ua.typeid_by_extension_objects[type(value)]
+        return describe_value(ua.ExtensionObject(type_id, struct_to_binary(value)))
+    if isinstance(value, ua.NodeId):
+        return value.to_string()
+    return value.value if isinstance(value, ua.StatusCode) else value
+
+
 def describe_field(field: ua.Variant) -> dict[str, Any]:
-    value = field.Value.value if isinstance(field.Value, ua.StatusCode) else field.Value
-    return {"type": field.VariantType.name, "value": value}
+    return {"type": field.VariantType.name, "value": describe_value(field.Value)}
 
 
 def describe(datagram: bytes) -> dict[str, Any]:

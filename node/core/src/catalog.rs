@@ -45,6 +45,10 @@ impl Entry {
         self.current.source()
     }
 
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<SourceTags>> {
+        [&self.current].into_iter().chain(&self.outgoing)
+    }
+
     pub fn find(&self, tag: &str) -> Option<usize> {
         position(self.source(), tag)
     }

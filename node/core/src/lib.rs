@@ -21,6 +21,7 @@ mod status;
 pub mod tags;
 pub mod tokens;
 pub mod trust;
+pub mod types;
 mod warnings;
 
 pub use deployment::{DeployError, HistoryError};

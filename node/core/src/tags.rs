@@ -22,6 +22,7 @@ use self::link::Link;
 use self::switch::Switch;
 use crate::plant::Source;
 use crate::report::{BadTag, SourceState, SourceStatus};
+use crate::types::SourceTypes;
 
 /// How long a subscription may be silent, unless the PLC grants only slower signs of life.
 pub const QUIET_LIMIT: Duration = Duration::from_secs(2);
@@ -71,6 +72,7 @@ pub struct SourceTags {
     /// By endpoint.
     clock_skews_s: Mutex<BTreeMap<String, i64>>,
     changes: watch::Sender<()>,
+    types: Mutex<SourceTypes>,
 }
 
 struct Table {
@@ -104,7 +106,13 @@ impl SourceTags {
             table: Mutex::new(table),
             clock_skews_s: Mutex::default(),
             changes,
+            types: Mutex::default(),
         }
+    }
+
+    /// The types of the source's structures and enumerations. Drop the guard soon.
+    pub fn types(&self) -> MutexGuard<'_, SourceTypes> {
+        self.types.lock()
     }
 
     pub fn source(&self) -> &Source {
@@ -239,8 +247,17 @@ impl SourceTags {
     /// batch should be ready. Without a connection it does nothing.
     pub fn update(&self, batch: impl IntoIterator<Item = (usize, DataValue)>) {
         let (mut table, now) = self.lock();
+        if let Some(link) = &mut table.link {
+            link.heard_at = now;
+        }
+        drop(table);
+        self.store(batch);
+    }
+
+    /// Stores values that arrived earlier, and so are no sign of life.
+    pub fn store(&self, batch: impl IntoIterator<Item = (usize, DataValue)>) {
+        let (mut table, now) = self.lock();
         let Table { link: Some(link), journal, .. } = &mut *table else { return };
-        link.heard_at = now;
         for (index, data) in batch {
             let Some(tag) = self.source.tags.get(index) else { continue };
             link.store(index, tag, data, journal, now);

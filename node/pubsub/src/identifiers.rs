@@ -5,11 +5,11 @@ use std::fmt;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 /// A GUID. The number's hex digits are those of the text form, in the same order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Guid(pub u128);
 
 /// The address of a node in one server.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId {
     /// An index into the server's namespace array.
     pub namespace: u16,
@@ -18,7 +18,7 @@ pub struct NodeId {
 }
 
 /// The part of a [`NodeId`] within its namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Identifier {
     /// `i=`
     Numeric(u32),

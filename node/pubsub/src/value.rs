@@ -56,6 +56,21 @@ impl Value {
             ExtensionObject DataValue DiagnosticInfo
         )
     }
+
+    /// Visits each structure, also in arrays. Those within another's body stay encoded and unseen.
+    pub fn for_each_structure(&mut self, visit: &mut impl FnMut(&mut ExtensionObject)) {
+        use BuiltInType::{DataValue, ExtensionObject, Variant};
+        match self {
+            Self::ExtensionObject(structure) => visit(structure),
+            Self::DataValue(data) => data.value.for_each_structure(visit),
+            Self::Array(array)
+                if matches!(array.item_type, ExtensionObject | DataValue | Variant) =>
+            {
+                array.items.iter_mut().flatten().for_each(|item| item.for_each_structure(visit));
+            }
+            _ => {}
+        }
+    }
 }
 
 /// An array or a matrix, whose items all have one type.

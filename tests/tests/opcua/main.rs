@@ -3,3 +3,4 @@
 mod browse;
 mod client;
 mod plc_security;
+mod structures;

@@ -7,6 +7,7 @@ mod limits;
 mod redundancy;
 mod security;
 mod tags;
+mod types;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -92,6 +93,7 @@ async fn run(listener: TcpListener, setup: Setup) -> Result<()> {
     let builder = security::configure(describe(&setup), &setup).await?;
     let builder = limits::apply(builder);
     let builder = tags::configure(builder, &setup.node);
+    let builder = types::configure(builder, &setup);
     let builder = redundancy::configure(builder, &setup);
     let (server, handle) = builder.build().map_err(|error| anyhow!(error))?;
     handle.set_service_level(NO_DATA);

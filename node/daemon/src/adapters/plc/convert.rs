@@ -2,7 +2,7 @@
 
 use opcua::types as ua;
 use opcua::types::BinaryEncodable;
-use plantmesh_pubsub::{DataValue, DateTime, StatusCode, Value};
+use plantmesh_pubsub::{DataValue, DateTime, Guid, Identifier, NodeId, StatusCode, Value};
 
 /// The node that a tag's canonical text names on one server, or why there is none.
 pub fn node_id(text: &str, namespaces: &[String]) -> Result<ua::NodeId, String> {
@@ -35,5 +35,28 @@ pub fn data_value(data: &ua::DataValue, context: &ua::Context, scratch: &mut Vec
         source_picoseconds: data.source_picoseconds,
         server_timestamp: data.server_timestamp.map(time),
         server_picoseconds: data.server_picoseconds,
+    }
+}
+
+pub fn our_node_id(id: &ua::NodeId) -> NodeId {
+    let identifier = match &id.identifier {
+        ua::Identifier::Numeric(number) => Identifier::Numeric(*number),
+        ua::Identifier::String(text) => Identifier::String(text.as_ref().into()),
+        ua::Identifier::Guid(guid) => Identifier::Guid(Guid(u128::from_be_bytes(guid.to_bytes()))),
+        ua::Identifier::ByteString(bytes) => Identifier::Opaque(bytes.as_ref().into()),
+    };
+    NodeId { namespace: id.namespace, identifier }
+}
+
+pub fn their_node_id(id: &NodeId) -> ua::NodeId {
+    match &id.identifier {
+        Identifier::Numeric(number) => ua::NodeId::new(id.namespace, *number),
+        Identifier::String(text) => ua::NodeId::new(id.namespace, text.clone()),
+        Identifier::Guid(guid) => {
+            ua::NodeId::new(id.namespace, ua::Guid::from_bytes(guid.0.to_be_bytes()))
+        }
+        Identifier::Opaque(bytes) => {
+            ua::NodeId::new(id.namespace, ua::ByteString::from(bytes.clone()))
+        }
     }
 }

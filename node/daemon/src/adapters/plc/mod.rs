@@ -6,7 +6,7 @@
 
 mod browse;
 mod connection;
-mod convert;
+pub mod convert;
 mod dialer;
 mod handshake;
 mod items;
@@ -21,6 +21,7 @@ mod succession;
 mod tcp;
 #[cfg(test)]
 mod tests;
+mod types;
 
 pub use browse::{Progress, browse};
 pub use dialer::Dialer;

@@ -21,6 +21,7 @@ use super::items::Items;
 use super::orphans::Orphans;
 use super::pace::Pace;
 use super::succession::Ticket;
+use super::types::Types;
 use super::{Dialer, subscription};
 
 const BACK_OFF_MIN: Duration = Duration::from_millis(50);
@@ -116,12 +117,14 @@ impl Line<'_> {
         ticket.forget_predecessors();
         let quiet_limit = granted.quiet_limit();
         tags.connected(Granted { endpoint: self.number, ..granted });
+        let types = Types::new(tags, items.namespaces.clone());
         tokio::select! {
             biased;
             () = ticket.ended() => Ok(()),
             () = self.until(|endpoints| endpoints.in_use() != Some(self.number)) => Ok(()),
-            Err(error) = subscription::receive(session, tags, quiet_limit) => Err(error),
-            Err(error) = self.tend(session, items) => Err(error),
+            Err(error) = subscription::receive(session, tags, &types, quiet_limit) => Err(error),
+            Err(error) = self.tend(session, items, &types) => Err(error),
+            never = types.learn(session) => match never {},
         }
     }
 
@@ -146,14 +149,19 @@ impl Line<'_> {
     }
 
     /// All that is asked of the PLC beside publishing, one request at a time.
-    async fn tend(&self, session: &Session, mut items: Items<'_>) -> Result<Infallible> {
+    async fn tend(
+        &self,
+        session: &Session,
+        mut items: Items<'_>,
+        types: &Types<'_>,
+    ) -> Result<Infallible> {
         loop {
             for _ in 0..2 {
                 sleep(LEVEL_PERIOD).await;
                 // Whether the link lives is for the subscription to show.
                 _ = self.ask_level(session).await;
             }
-            items.tend(&self.reader.tags).await?;
+            items.tend(&self.reader.tags, types).await?;
         }
     }
 

@@ -19,6 +19,7 @@ use plantmesh_core::tags::SourceTags;
 use plantmesh_pubsub::DataValue;
 use tokio::time::{Instant, timeout_at};
 
+use super::types::Types;
 use super::{convert, pace};
 
 const PUBLISHING_INTERVAL_MAX: Duration = Duration::from_millis(250);
@@ -96,6 +97,7 @@ struct Feed {
 pub async fn receive(
     session: &Session,
     tags: &SourceTags,
+    types: &Types<'_>,
     quiet_limit: Duration,
 ) -> Result<Infallible> {
     let mut feeds: BTreeMap<u32, Feed> = BTreeMap::new();
@@ -129,7 +131,7 @@ pub async fn receive(
             ensure!(!is_ahead || has_wrapped, SKIPPED);
             (feed.last_number, feed.heard_at) = (number, heard_at);
         }
-        tags.update(changes(session, &notifications)?);
+        tags.update(types.admit(changes(session, &notifications)?));
     }
     bail!("the PLC's subscription went silent; check the PLC and the network to it")
 }

@@ -10,6 +10,7 @@ use plantmesh_pubsub::Value;
 
 use super::place::Place;
 use super::{range, value};
+use crate::adapters::plc::convert::their_node_id;
 
 const RANK_ANY: i32 = -2;
 const RANK_SCALAR: i32 = -1;
@@ -71,9 +72,12 @@ fn describe_tag(entry: &Entry, index: usize, attribute: AttributeId) -> Option<V
     })
 }
 
-/// The declared type, or else that of the present value.
+/// The PLC's structure or enumeration, or else the declared type, or else that of the present value.
 fn data_type(entry: &Entry, index: usize) -> NodeId {
     let (table, index) = entry.locate(index);
+    if let Some(learnt) = table.types().of_tag(index) {
+        return their_node_id(learnt);
+    }
     let declared = table.source().tags[index].data_type;
     match declared.or_else(|| table.read().get(index).value.built_in_type()) {
         // The built-in types' ids are those of their DataType nodes.

@@ -61,5 +61,18 @@ pub fn with_timestamps(mut data: ua::DataValue, wanted: ua::TimestampsToReturn) 
 
 /// By way of the binary form, which covers every type.
 fn variant(value: &Value) -> Option<ua::Variant> {
-    ua::Variant::decode(&mut value.encode().ok()?.as_slice(), &DECODING.context()).ok()
+    let bytes = value.encode().ok()?;
+    let mut variant = ua::Variant::decode(&mut bytes.as_slice(), &DECODING.context()).ok()?;
+    mend_empty_arrays(&mut variant);
+    Some(variant)
+}
+
+/// The library decodes an empty array as a matrix without dimensions, which clients cannot read.
+fn mend_empty_arrays(variant: &mut ua::Variant) {
+    match variant {
+        ua::Variant::Array(array) if array.values.is_empty() => array.dimensions = None,
+        ua::Variant::Array(array) => array.values.iter_mut().for_each(mend_empty_arrays),
+        ua::Variant::Variant(inner) => mend_empty_arrays(inner),
+        _ => {}
+    }
 }

@@ -30,7 +30,7 @@ pub struct Items<'a> {
     source: &'a Source,
     pace: &'a mut Pace,
     limits: Limits,
-    namespaces: Vec<String>,
+    pub namespaces: Vec<String>,
     subscriptions: Vec<Subscription>,
     /// By tag.
     items: Vec<Option<Item>>,

@@ -10,6 +10,7 @@ use opcua::client::services::DeleteMonitoredItems;
 use opcua::types::{AttributeId, ReadValueId, StatusCode, TimestampsToReturn};
 use plantmesh_core::tags::SourceTags;
 
+use super::super::types::Types;
 use super::{Items, convert, pace, refusal, subscription};
 
 /// How many tags one round looks for. Some servers do not tell a subscriber that a node is gone.
@@ -30,16 +31,16 @@ pub(super) struct Upkeep {
 
 impl Items<'_> {
     /// One round, for once a second. Fails if the subscriptions must be built afresh.
-    pub async fn tend(&mut self, tags: &SourceTags) -> Result<()> {
+    pub async fn tend(&mut self, tags: &SourceTags, types: &Types<'_>) -> Result<()> {
         let Ok(namespaces) = subscription::read_namespaces(self.session).await else {
             return Ok(());
         };
         ensure!(namespaces.starts_with(&self.namespaces), "the PLC renumbered its namespaces");
         self.namespaces = namespaces;
-        self.patrol(tags).await;
+        self.patrol(types).await;
         self.upkeep.rounds += 1;
         if self.upkeep.rounds >= self.upkeep.retry_rounds {
-            let is_in_vain = self.retry(tags).await?;
+            let is_in_vain = self.retry(tags, types).await?;
             let longer = (self.upkeep.retry_rounds * 2).clamp(1, RETRY_ROUNDS_MAX);
             self.upkeep.retry_rounds = if is_in_vain { longer } else { 0 };
             self.upkeep.rounds = 0;
@@ -47,7 +48,7 @@ impl Items<'_> {
         Ok(())
     }
 
-    async fn patrol(&mut self, tags: &SourceTags) {
+    async fn patrol(&mut self, types: &Types<'_>) {
         let from = self.upkeep.patrol_from;
         let to = self.items.len().min(from + PATROL_TAGS_MAX.min(self.limits.nodes_per_read));
         let read = (from..to).filter(|tag| self.items[*tag].is_some()).filter_map(|tag| {
@@ -60,7 +61,7 @@ impl Items<'_> {
                 Ok(answers) => {
                     let answers = asked.into_iter().zip(answers.iter().map(|data| data.status()));
                     let gone = answers.filter(|(_, s)| *s == StatusCode::BadNodeIdUnknown);
-                    tags.revise(self.granted(gone.map(|(tag, s)| refusal(tag, s)).collect()));
+                    types.revise(self.granted(gone.map(|(tag, s)| refusal(tag, s)).collect()));
                 }
                 Err(error) if subscription::asks_for_less(error.status()) => {
                     self.limits.nodes_per_read = nodes.len().div_ceil(2);
@@ -73,7 +74,7 @@ impl Items<'_> {
     }
 
     /// Asks for one batch, and for more while that helps. Returns whether it asked in vain.
-    async fn retry(&mut self, tags: &SourceTags) -> Result<bool> {
+    async fn retry(&mut self, tags: &SourceTags, types: &Types<'_>) -> Result<bool> {
         let patience = ITEM_PATIENCE + 2 * self.source.sampling;
         let mut lacking = tags.lacking();
         lacking.retain(|tag| self.items[*tag].is_none_or(|i| i.created.elapsed() >= patience));
@@ -87,7 +88,7 @@ impl Items<'_> {
             };
             let lacked = without_item(self);
             self.remove(batch).await?;
-            tags.revise(self.add(without_item(self)).await?);
+            types.revise(self.add(without_item(self)).await?);
             if lacked.iter().all(|tag| self.items[*tag].is_none()) {
                 break;
             }
