@@ -2,7 +2,7 @@
 //! change, and never stored; gossip says whether the node is alive, and which heartbeat is its
 //! newest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plantmesh_mesh::documents::{Entries, Serial, Shelf};
 use plantmesh_mesh::{Mesh, NodeId};
@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::publishing::{Activity, Role};
-use crate::report::{NodeState, SourceState, SourceStatus};
+use crate::report::{NodeState, SourceStatus};
 
 const ENTRY: &str = "heartbeat";
 /// A document keeps every change, so a new generation starts when either limit is reached.
 const GENERATION_CHANGES_MAX: usize = 200;
 const GENERATION_BYTES_MAX: usize = 64 << 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
     pub version: String,
     pub revision: Option<String>,
@@ -25,6 +25,9 @@ pub(crate) struct Heartbeat {
     pub refusal: Option<String>,
     pub service_level: u8,
     pub sources: Vec<SourceStatus>,
+    /// The sources whose link here has yet to prove itself after a failure.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unsteady: BTreeSet<String>,
     /// By lease key.
     pub roles: BTreeMap<String, Role>,
     /// The warnings about nodes that this one has quarantined, for every node's `status`.
@@ -39,12 +42,6 @@ impl Heartbeat {
 
     pub fn could_not_send(&self, lease: &str) -> bool {
         self.roles.get(lease).is_some_and(|role| role.cannot_send)
-    }
-
-    pub fn reads(&self, source: &str) -> bool {
-        self.sources
-            .iter()
-            .any(|status| status.name == source && status.state == SourceState::Connected)
     }
 }
 

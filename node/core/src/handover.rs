@@ -1,18 +1,13 @@
 //! Every planned way in which a node's streams pass to another: shutdown, maintenance, removal, and
 //! a standby that is better able to read or to send.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use plantmesh_mesh::{Duty, Member, MemberError};
 
 use crate::Node;
 use crate::publishing::{Leave, Role};
-use crate::report::{SourceState, SourceStatus};
-
-/// How long a source is down here before a peer's link to it is believed. When a PLC fails for
-/// everyone, the others notice within this time.
-const YIELD_AFTER: Duration = Duration::from_millis(750);
+use crate::shortfall::{Cell, NOTICE, Shortfall};
 
 /// When every standby has failed to send too, the lease goes round at this pace, since only trying
 /// shows whose output is back.
@@ -140,36 +135,30 @@ impl Node {
 
     /// A node yields only to one that reads all that it does, and more, so two never take turns.
     pub(crate) async fn yield_to_healthier_standbys(self) {
-        let mut changes = self.running.sources_changed.subscribe();
-        let down = |sources: &[SourceStatus]| -> BTreeSet<String> {
-            let down = sources.iter().filter(|source| source.state == SourceState::Down);
-            down.map(|source| source.name.clone()).collect()
-        };
-        loop {
-            let before = down(&self.running.sources());
-            if before.is_empty() {
-                match changes.changed().await {
-                    Ok(()) => continue,
-                    Err(_) => return,
-                }
-            }
-            self.mesh.host().clock.sleep(YIELD_AFTER).await;
+        let mut shortfalls = self.shortfalls();
+        while shortfalls.wait_for(|it| it.lost().next().is_some()).await.map(drop).is_ok() {
             // Without a quorum the lease could not be passed on, and the stream would stop.
-            if self.mesh.catch_up(self.mesh.timing().ttl()).await.is_err() {
-                continue;
+            if self.mesh.catch_up(self.mesh.timing().ttl()).await.is_ok() {
+                let shortfall = shortfalls.borrow_and_update().clone();
+                self.yield_for(&shortfall);
             }
-            let (now, peers) = (down(&self.running.sources()), self.cell_peers());
-            self.running.yield_groups(|lease, _, sources| {
-                let is_lost = |name: &&str| before.contains(*name) && now.contains(*name);
-                let better = peers.iter().find(|(_, peer)| {
-                    let reads = |name: &str| peer.reads(name);
-                    peer.stands_by_for(lease)
-                        && !peer.could_not_send(lease)
-                        && sources.iter().all(|name| now.contains(*name) || reads(name))
-                        && sources.iter().copied().filter(is_lost).any(reads)
-                });
-                better.map(|(id, _)| *id)
-            });
+            self.mesh.host().clock.timeout(NOTICE, shortfalls.changed()).await;
         }
+    }
+
+    fn yield_for(&self, shortfall: &Shortfall) {
+        let (own, peers) = (self.running.sources(), self.cell_peers());
+        let heartbeats = peers.iter().map(|(_, peer)| peer).collect();
+        let cell = Cell { own: &own, peers: heartbeats, awaits_peer: false };
+        self.running.yield_groups(|lease, _, sources| {
+            let better = peers.iter().filter(|(_, peer)| {
+                let reads = |name: &str| cell.is_read(&peer.sources, name);
+                peer.stands_by_for(lease)
+                    && !peer.could_not_send(lease)
+                    && sources.iter().all(|name| shortfall.unread.contains(*name) || reads(name))
+                    && shortfall.lost().any(|name| sources.contains(name.as_str()) && reads(name))
+            });
+            better.max_by_key(|(_, peer)| peer.service_level).map(|(id, _)| *id)
+        });
     }
 }

@@ -142,14 +142,17 @@ impl Node {
 
     /// The other nodes of this cell that are alive.
     pub(crate) fn cell_peers(&self) -> Vec<(NodeId, Heartbeat)> {
-        let (me, roster) = (self.mesh.me(), self.mesh.roster().borrow().clone());
-        let is_peer =
-            |m: &&Member| m.id() != me.id() && m.is_working() && m.profile.cell == me.profile.cell;
+        let roster = self.mesh.roster().borrow().clone();
         let alive = |member: &Member| {
             let Sighting { last, is_running, .. } = fleet::look_up(&self.mesh, member.id());
             Some((member.id(), last.filter(|_| is_running)?))
         };
-        roster.members().filter(is_peer).filter_map(alive).collect()
+        roster.members().filter(|member| self.is_cell_peer(member)).filter_map(alive).collect()
+    }
+
+    pub(crate) fn is_cell_peer(&self, member: &Member) -> bool {
+        let me = self.mesh.me();
+        member.id() != me.id() && member.is_working() && member.profile.cell == me.profile.cell
     }
 
     fn heartbeat(&self) -> Heartbeat {
@@ -161,6 +164,7 @@ impl Node {
             refusal: refusal.filter(|_| is_behind),
             service_level,
             sources: self.running.sources(),
+            unsteady: self.shortfalls().borrow().unsteady.clone(),
             roles: self.running.roles.0.borrow().clone(),
             quarantines: self.mesh.quarantines().borrow().clone(),
         }
@@ -170,6 +174,7 @@ impl Node {
         let mut writer = HeartbeatWriter::default();
         let (mut roles, mut sources) = (self.roles(), self.running.sources_changed.subscribe());
         let (mut level, mut quarantines) = (self.service_levels(), self.mesh.quarantines());
+        let mut shortfalls = self.shortfalls();
         loop {
             // The level as announced, so that every change to it is followed by another heartbeat.
             let service_level = *level.borrow_and_update();
@@ -183,6 +188,7 @@ impl Node {
                 Ok(()) = sources.changed() => {}
                 Ok(()) = self.applied.changed() => {}
                 Ok(()) = level.changed() => {}
+                Ok(()) = shortfalls.changed() => {}
                 Ok(()) = quarantines.changed() => {}
                 () = check, if has_warnings => {}
                 else => return,

@@ -37,6 +37,8 @@ pub struct NodeStatus {
     pub name: String,
     pub cell: String,
     pub address: String,
+    /// Where clients reach its OPC UA server, as it last said. A witness has none.
+    pub opcua_url: Option<String>,
     pub witness: bool,
     pub state: NodeState,
     /// How long ago word last came straight from it, if any has since the answering node started.

@@ -1,7 +1,9 @@
 //! A node's health as one number. Clients never leave a server at 200 or above, so every state
 //! that a peer could serve better is below 200.
 
-pub(crate) const MAINTENANCE: u8 = 0;
+pub const MAINTENANCE: u8 = 0;
+/// From here up, OPC UA calls a server healthy.
+pub const HEALTHY_MIN: u8 = 200;
 pub(crate) const HEALTHY: u8 = 240;
 pub(crate) const PRIMARY: u8 = 250;
 
@@ -9,10 +11,10 @@ pub(crate) const PRIMARY: u8 = 250;
 pub(crate) struct Health {
     /// It is drained, being removed or shutting down.
     pub is_in_maintenance: bool,
-    /// It has a configuration, and its first attempts to reach its sources have ended.
+    /// It has a configuration, and this run's first attempts to reach its sources have ended.
     pub has_started: bool,
     pub sources: usize,
-    /// Those that a peer in its cell can read, or all that it lacks when it can hear no peer.
+    /// Those that a peer in its cell reads better, or all that it lacks when it can hear no peer.
     pub sources_missing: usize,
     pub has_quorum: bool,
     pub is_behind: bool,

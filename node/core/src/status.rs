@@ -10,7 +10,7 @@ use crate::plant::{Artifact, Publisher};
 use crate::publishing::{Activity, Role, lease_key};
 use crate::report::{LeaseStatus, NodeState, NodeStatus, QuorumStatus, Status, StreamStatus};
 use crate::service_level::{HEALTHY, PRIMARY};
-use crate::{primary, warnings};
+use crate::{primary, server_set, warnings};
 
 type Fleet = BTreeMap<NodeId, Sighting>;
 
@@ -44,6 +44,7 @@ pub(crate) fn status(
             name: member.profile.name.clone(),
             cell: member.profile.cell.clone(),
             address: member.profile.address.to_string(),
+            opcua_url: server_set::look_up(mesh, member.id()).map(|server| server.url),
             witness: member.profile.is_witness,
             state: if member.duty == Duty::Serving { *state } else { NodeState::Maintenance },
             last_heard_ms: None,

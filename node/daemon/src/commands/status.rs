@@ -85,13 +85,23 @@ fn nodes(status: &Status) -> String {
             last_heard(node.last_heard_ms),
             if node.witness { "(witness)".to_owned() } else { printable(&node.cell) },
             printable(&node.address),
+            printable(node.opcua_url.as_deref().unwrap_or(NOTHING)),
             level(node.service_level, node.primary),
             short_revision(node.revision.as_deref().unwrap_or(NOTHING)),
             printable(node.version.as_deref().unwrap_or(NOTHING)),
         ]
     };
-    let headings =
-        ["NODE", "STATE", "HEARD", "CELL", "ADDRESS", "SERVICE LEVEL", "REVISION", "VERSION"];
+    let headings = [
+        "NODE",
+        "STATE",
+        "HEARD",
+        "CELL",
+        "ADDRESS",
+        "OPC UA",
+        "SERVICE LEVEL",
+        "REVISION",
+        "VERSION",
+    ];
     table(headings, status.nodes.iter().map(row))
 }
 
@@ -179,6 +189,7 @@ mod tests {
             json!({
                 "name": name, "cell": "default", "address": "192.0.2.1:7400", "state": state,
                 "witness": name == "b", "primary": false, "roles": {},
+                "opcua_url": (name == "a").then_some("opc.tcp://192.0.2.1:4840"),
                 "last_heard_ms": if state == "dead" { 72_400 } else { 0 },
                 "service_level": 100, "revision": "ab".repeat(32), "version": "0.1.0",
                 "sources": [{
@@ -201,9 +212,9 @@ Quorum    not available; voters: a, b, c
 Revision  abababababab
 Dropped   3 malformed messages from peers
 
-NODE  STATE  HEARD       CELL       ADDRESS         SERVICE LEVEL  REVISION      VERSION
-a     alive  now         default    192.0.2.1:7400  100            abababababab  0.1.0
-b     dead   1m 12s ago  (witness)  192.0.2.1:7400  100            abababababab  0.1.0
+NODE  STATE  HEARD       CELL       ADDRESS         OPC UA                    SERVICE LEVEL  REVISION      VERSION
+a     alive  now         default    192.0.2.1:7400  opc.tcp://192.0.2.1:4840  100            abababababab  0.1.0
+b     dead   1m 12s ago  (witness)  192.0.2.1:7400  -                         100            abababababab  0.1.0
 
 SOURCE  NODE  STATE  TAGS ACCEPTED  SAMPLING
 press   a     down   0 of 2         10ms      BadTimeout\u{fffd}[2J
