@@ -51,7 +51,7 @@ pub(crate) struct Cell<'a> {
 }
 
 impl Cell<'_> {
-    /// A node does not read a PLC that grants it under half the share of tags that another has.
+    /// A node does not read a PLC that gives it under half the share of tags that another has.
     pub fn is_read(&self, sources: &[SourceStatus], name: &str) -> bool {
         let own = share(sources, name);
         let mut all = self.peers.iter().map(|peer| &peer.sources[..]).chain([self.own]);
@@ -61,8 +61,9 @@ impl Cell<'_> {
     fn here(&self, source: &SourceStatus) -> Here {
         match source.state {
             SourceState::Connecting => Here::Trying,
-            _ if self.is_read(self.own, &source.name) => Here::Read,
-            _ => Here::Down,
+            SourceState::Down => Here::Down,
+            SourceState::Connected if self.is_read(self.own, &source.name) => Here::Read,
+            SourceState::Connected => Here::FewTags,
         }
     }
 
@@ -103,6 +104,7 @@ enum Here {
     /// The first attempt has not ended.
     Trying,
     Down,
+    FewTags,
     Read,
 }
 
@@ -158,7 +160,7 @@ struct Link {
 struct Outage {
     /// The source is new or changed, so nothing has failed.
     is_first: bool,
-    /// At some time no node read the source.
+    /// At some time no node may have read the source.
     is_shared: bool,
     counts_at: Option<Mono>,
     counts: bool,
@@ -187,8 +189,10 @@ impl Link {
         let counts = self.is_unsteady(now);
         let outage = self.outage.get_or_insert(Outage { counts, ..Outage::default() });
         outage.is_first |= here == Here::Trying;
+        // News of bad tags is not hurried, so the peers may have them too.
+        outage.is_shared |= here == Here::FewTags;
         match elsewhere {
-            Elsewhere::Unheard => outage.counts |= here == Here::Down,
+            Elsewhere::Unheard => outage.counts |= here != Here::Trying,
             Elsewhere::Undecided => (outage.is_shared, outage.counts_at) = (true, None),
             Elsewhere::Down => {
                 (outage.is_shared, outage.counts_at, outage.counts) = (true, None, false);

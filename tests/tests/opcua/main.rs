@@ -3,4 +3,5 @@
 mod browse;
 mod client;
 mod plc_security;
+mod redundancy;
 mod structures;

@@ -95,9 +95,8 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let node = Node::start_after(mesh.clone(), ports.clone(), earlier).await?;
     node.attach_trust(pki.trust());
     tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
-    if let Some(opcua) = opcua {
-        opcua.serve(node.clone()).context("cannot start the OPC UA server's thread")?;
-    }
+    let farewell = opcua.map(|opcua| opcua.serve(node.clone())).transpose();
+    let farewell = farewell.context("cannot start the OPC UA server's thread")?;
     let (recovery, ending) = (Arc::new(Notify::new()), CancellationToken::new());
     let tokens = Tokens::start(&mesh)?;
     let api = admin::server::router(
@@ -125,6 +124,9 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let exit_status = tokio::select! {
         signal = stop.received() => {
             info!(signal, "handing over, then stopping");
+            if let Some(farewell) = farewell {
+                farewell.take(&node).await;
+            }
             node.hand_over().await;
             ports.close_sessions().await;
             info!("the node has stopped");

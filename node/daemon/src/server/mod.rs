@@ -3,6 +3,7 @@
 //! It has a thread of its own, so neither its start nor its clients can delay a lease heartbeat or
 //! a publisher.
 
+mod health;
 mod limits;
 mod redundancy;
 mod security;
@@ -19,14 +20,13 @@ use plantmesh_core::Node;
 use plantmesh_mesh::{Enrolment, Mesh, Storage};
 use tracing::{error, info};
 
+use self::redundancy::Farewell;
 use crate::adapters::NO_PKI_DIR;
 use crate::addresses;
 use crate::data_dir::DataDir;
 use crate::settings::Settings;
 
 const PRODUCT_URI: &str = "urn:plantmesh";
-/// The ServiceLevel of a server without data. The library would start at 255.
-const NO_DATA: u8 = 1;
 
 /// The server's socket. Clients that connect before the server is ready wait in its backlog.
 pub struct Port {
@@ -45,6 +45,7 @@ pub struct Setup {
     /// The IP address or DNS name under which this server is known, as a URL has it.
     pub host: String,
     pub port: u16,
+    pub farewell: Farewell,
 }
 
 impl Port {
@@ -63,18 +64,21 @@ impl Port {
     }
 
     /// Returns at once, and serves until the process ends.
-    pub fn serve(self, node: Node) -> io::Result<()> {
+    pub fn serve(self, node: Node) -> io::Result<Farewell> {
         let Self { listener, is_insecure, dir } = self;
         let address = listener.local_addr()?;
         let host = host(address, node.mesh());
-        let setup = Setup { node, dir, is_insecure, host, port: address.port() };
+        let (port, farewell) = (address.port(), Farewell::default());
+        let setup = Setup { node, dir, is_insecure, host, port, farewell: farewell.clone() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("opcua".into()).spawn(move || {
+            let farewell = setup.farewell.clone();
             if let Err(error) = runtime.block_on(run(listener, setup)) {
                 error!("the OPC UA server has stopped: {error:#}");
             }
+            farewell.end();
         })?;
-        Ok(())
+        Ok(farewell)
     }
 }
 
@@ -89,25 +93,28 @@ pub fn application_uri(mesh: &Mesh, node_name: &str) -> String {
     format!("{PRODUCT_URI}:node:{}:{node_name}", hex::encode(&mesh.id().0[..4]))
 }
 
+fn application_name(node_name: &str) -> String {
+    format!("plantmesh {node_name}")
+}
+
 async fn run(listener: TcpListener, setup: Setup) -> Result<()> {
-    let builder = security::configure(describe(&setup), &setup).await?;
+    let builder = redundancy::with_standard_nodes(describe(&setup), &setup);
+    let builder = security::configure(builder, &setup).await?;
     let builder = limits::apply(builder);
     let builder = tags::configure(builder, &setup.node);
     let builder = types::configure(builder, &setup);
-    let builder = redundancy::configure(builder, &setup);
+    let builder = health::configure(builder, &setup);
     let (server, handle) = builder.build().map_err(|error| anyhow!(error))?;
-    handle.set_service_level(NO_DATA);
-    redundancy::start(&handle, &setup);
     info!(url = setup.url(), insecure = setup.is_insecure, "the OPC UA server is running");
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    server.run_with(listener).await.map_err(|error| anyhow!(error))
+    redundancy::serve(server, &handle, listener, &setup).await
 }
 
 fn describe(setup: &Setup) -> ServerBuilder {
     let mesh = setup.node.mesh();
     let name = &mesh.me().profile.name;
     ServerBuilder::new()
-        .application_name(format!("plantmesh {name}"))
+        .application_name(application_name(name))
         .application_uri(application_uri(mesh, name))
         .product_uri(PRODUCT_URI)
         .build_info(BuildInfo {
