@@ -7,6 +7,7 @@ mod cas;
 mod deploy;
 mod gossip;
 mod history;
+mod import;
 mod peer;
 mod report;
 mod sources;
@@ -34,6 +35,8 @@ enum Benchmark {
     Browse(browse::Args),
     /// How soon after `deploy` every tag of a small and a large source has its value
     Sources(browse::Args),
+    /// How long `import` takes for each format, at 1,000 and 100,000 tags
+    Import(import::Args),
     /// Whether memory, disk use and start-up time grow with the number of writes
     History(history::Args),
     /// A node's memory and start-up with a large audit log, and the time to read it
@@ -55,6 +58,7 @@ fn main() {
         Benchmark::Deploy(args) => deploy::run(&args),
         Benchmark::Browse(args) => browse::run(&args),
         Benchmark::Sources(args) => sources::run(&args),
+        Benchmark::Import(args) => import::run(&args),
         Benchmark::Steady(args) => steady::run(&args),
         Benchmark::Audit(args) => audit::run(&args),
         Benchmark::History(args) => history::run(&args),

@@ -65,6 +65,7 @@ mod storage;
 pub mod store;
 pub mod system;
 mod timing;
+mod vitals;
 mod wire;
 
 pub use backup::{Backup, BackupError};
@@ -81,3 +82,4 @@ pub use secrets::SealingKey;
 pub use storage::{Saved, Storage, StorageError};
 pub use system::Identity;
 pub use timing::Timing;
+pub use vitals::{DiskHealth, Examined, Vitals, check_not_banished};

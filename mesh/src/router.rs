@@ -183,6 +183,12 @@ impl Router {
                 let roster = parts.links.roster.borrow().clone();
                 parts.links.serve(from, id, Lane::Background, async { Response::Roster(roster) });
             }
+            Message::Request { id, body: Request::Vitals } => {
+                let work = crate::vitals::own(parts.clone());
+                parts
+                    .links
+                    .serve(from, id, Lane::Background, async { Response::Vitals(work.await) });
+            }
             Message::Response { id, body } => parts.links.responded(from, id, body),
         }
     }

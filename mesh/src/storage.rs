@@ -4,9 +4,9 @@
 //! the disk in order. A write that fails is tried again for ever, so to the rest of the node a
 //! full disk is only a very slow one, and nothing unsaved is ever acknowledged.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use crate::host::{Disk, Host, Lane, Mono};
 use crate::planted::Bug;
-use crate::wire;
+use crate::{DiskHealth, wire};
 
 const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 const FORMAT_KEY: &str = "format";
@@ -27,6 +27,7 @@ const COMMITS_KEY: &str = "commits";
 /// Writing only this is not [counted](Storage::commits), or two nodes would keep each other writing.
 pub(crate) const PEERS_KEY: &str = "peers";
 const CACHE_BYTES: usize = 4 << 20;
+const SYNC_TIMES_KEPT: usize = 15;
 const RETRY: Duration = Duration::from_millis(250);
 /// Past this many unsaved records the node is [backed up](Storage::is_backed_up).
 const UNSAVED_RECORDS_MAX: usize = 10_000;
@@ -59,6 +60,8 @@ struct Shared {
     queued: Notify,
     progress: watch::Sender<Progress>,
     commits: AtomicU64,
+    disk: Weak<dyn Disk>,
+    sync_times: Mutex<VecDeque<Duration>>,
 }
 
 #[derive(Default)]
@@ -113,6 +116,8 @@ impl Storage {
             queued: Notify::new(),
             progress: watch::Sender::default(),
             commits: AtomicU64::new(0),
+            disk: Arc::downgrade(&file.disk),
+            sync_times: Mutex::default(),
         }));
         match storage.take::<u32>(FORMAT_KEY)? {
             Some(FORMAT) => {}
@@ -196,6 +201,17 @@ impl Storage {
         self.0.progress.borrow().began.map_or(Duration::ZERO, |began| now - began)
     }
 
+    pub(crate) fn health(&self, now: Mono) -> DiskHealth {
+        let mut times = Vec::from(self.0.sync_times.lock().clone());
+        times.sort();
+        DiskHealth {
+            free_bytes: self.0.disk.upgrade().and_then(|disk| disk.free_bytes()),
+            fault: self.fault(),
+            sync_time: times.get(times.len() / 2).copied(),
+            stalled_for: self.stalled_for(now),
+        }
+    }
+
     /// Whether so much is waiting for the disk that new work should be turned away.
     pub(crate) fn is_backed_up(&self) -> bool {
         self.0.queue.lock().edits.len() >= UNSAVED_RECORDS_MAX
@@ -224,8 +240,13 @@ async fn save_for_ever(host: Host, shared: Arc<Shared>, file: File) {
             false
         });
         while !edits.is_empty() {
-            let edits = edits.clone();
-            let Err(fault) = file.with_database(move |db| commit(db, &edits)).await else { break };
+            let (edits, began) = (edits.clone(), host.clock.now());
+            let Err(fault) = file.with_database(move |db| commit(db, &edits)).await else {
+                let mut times = shared.sync_times.lock();
+                times.truncate(SYNC_TIMES_KEPT - 1);
+                times.push_front(host.clock.now() - began);
+                break;
+            };
             if shared.progress.borrow().fault.is_none() {
                 tracing::error!(%fault, "cannot write to the disk; trying again until it works");
             }

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Roster;
 use crate::documents::{Batch, Summary};
 use crate::lease::SupportMessage;
 use crate::quorum::{QuorumRequest, QuorumResponse};
+use crate::{Roster, Vitals};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
@@ -36,6 +36,7 @@ pub(crate) enum Request {
     /// Asks for the document changes that the summary lacks.
     Pull(Summary),
     Roster,
+    Vitals,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,6 +44,7 @@ pub(crate) enum Response {
     Quorum(QuorumResponse),
     Changes(Batch),
     Roster(Arc<Roster>),
+    Vitals(Vitals),
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Bytes {

@@ -43,6 +43,11 @@ pub trait Disk: Send + Sync + 'static {
 
     /// Runs blocking jobs in order, away from every lane.
     fn run(&self, job: Box<dyn FnOnce() + Send>);
+
+    /// How much more it can take, if that is known.
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// A machine's clock, tasks and randomness.

@@ -1,7 +1,7 @@
 use std::fs::OpenOptions;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use crate::host::Disk;
@@ -35,4 +35,13 @@ impl Disk for FileDisk {
     fn run(&self, job: Job) {
         let _ = self.jobs.send(job);
     }
+
+    fn free_bytes(&self) -> Option<u64> {
+        free_bytes(&self.path)
+    }
+}
+
+/// What an ordinary user may still write to the file system that holds `path`.
+pub fn free_bytes(path: &Path) -> Option<u64> {
+    rustix::fs::statvfs(path).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize))
 }

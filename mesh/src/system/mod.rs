@@ -12,7 +12,7 @@ mod tests;
 mod threads;
 mod tls;
 
-pub use disk::FileDisk;
+pub use disk::{FileDisk, free_bytes};
 pub use identity::{Identity, IdentityError};
 pub use join::{JoinError, is_running, join};
 pub use quic::Quic;

@@ -37,7 +37,7 @@ pub struct Node {
     pub(crate) applied: watch::Receiver<Applied>,
     pub(crate) primary: Arc<Primary>,
     pub(crate) audience: Arc<Audience>,
-    trust: Arc<OnceLock<Trust>>,
+    pub(crate) trust: Arc<OnceLock<Trust>>,
 }
 
 impl Node {

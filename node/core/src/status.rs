@@ -72,11 +72,7 @@ pub(crate) fn status(
     let mut voters: Vec<String> = quorum.voters.iter().map(|id| roster.name(*id)).collect();
     voters.sort();
     let leader = quorum.leader.filter(|_| has_quorum).map(|leader| roster.name(leader));
-    let disk = mesh.storage().fault().map(|fault| {
-        format!(
-            "This node cannot write to its disk ({fault}). Free some space, or repair the disk."
-        )
-    });
+    let disk = warnings::disk_fault(mesh);
     let refusals = fleet.iter().filter_map(|(id, sighting)| {
         let (name, why) = (roster.name(*id), sighting.last.as_ref()?.refusal.as_ref()?);
         Some(format!("Node {name} cannot apply the newest revision, and keeps trying: {why}."))

@@ -28,6 +28,13 @@ pub(crate) fn too_few_nodes(mesh: &Mesh) -> Option<String> {
     }
 }
 
+pub(crate) fn disk_fault(mesh: &Mesh) -> Option<String> {
+    let fault = mesh.storage().fault()?;
+    Some(format!(
+        "This node cannot write to its disk ({fault}). Free some space, or repair the disk."
+    ))
+}
+
 /// Why this node has no quorum, and the cure.
 pub(crate) fn no_quorum(mesh: &Mesh) -> String {
     let (roster, peers) = (mesh.roster().borrow().clone(), mesh.peers().borrow().clone());

@@ -14,10 +14,12 @@ use crate::{demo, subscribe};
 const FIRST_STEPS: &str = "\
 First steps:
   plantmesh demo                 see a takeover on this PC
-  plantmesh init                 on the first PC, then `plantmesh run`
+  plantmesh init --run           on the first PC
   plantmesh invite               on any running node, once for each further PC
-  plantmesh join TOKEN           on that PC, then `plantmesh run`
-  plantmesh deploy plant.toml    on any running node";
+  plantmesh join TOKEN --run     on that PC
+  plantmesh browse URL           list a PLC's tags, which `plantmesh import` makes a plant file of
+  plantmesh deploy plant.toml    on any running node
+  plantmesh doctor               when something does not work";
 
 /// A redundant OPC UA gateway: identical nodes read your PLCs and publish one stream.
 #[derive(Parser)]
@@ -51,6 +53,10 @@ pub enum Command {
     Status(status::Args),
     /// List a live OPC UA server's variables as a tags file
     Browse(crate::commands::browse::Args),
+    /// Find out why something does not work, and name the cure
+    Doctor(crate::commands::doctor::Args),
+    /// Turn a list of tags, also another product's, into a plant file
+    Import(crate::commands::import::Args),
     /// Check a plant file, without a running node
     Validate(validate::Args),
     /// Roll a plant file out to all nodes, and wait for the outcome
@@ -107,7 +113,7 @@ pub struct Planned {
     pub name: String,
 }
 
-const PLANNED: [&str; 3] = ["decode", "doctor", "import"];
+const PLANNED: [&str; 1] = ["decode"];
 
 impl Subcommand for Planned {
     fn augment_subcommands(command: clap::Command) -> clap::Command {

@@ -50,6 +50,8 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Invite(args) => invite::run(args, dir, json),
         Command::Status(args) => status::run(args, dir, json),
         Command::Browse(args) => commands::browse::run(args, dir, json),
+        Command::Doctor(args) => commands::doctor::run(args, dir, json),
+        Command::Import(args) => commands::import::run(args, json),
         Command::Validate(args) => validate::run(args, json),
         Command::Deploy(args) => deploy::run(args, dir, json),
         Command::Diff(args) => diff::run(args, dir, json),

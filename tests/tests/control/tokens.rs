@@ -11,6 +11,7 @@ const ROLES: [&str; 3] = ["viewer", "operator", "admin"];
 /// With the role that each needs. Most changes are malformed, so that the node stays as it is.
 const ROUTES: &[(&str, &str, &str)] = &[
     ("viewer", "GET", "/api/status"),
+    ("viewer", "GET", "/api/doctor"),
     ("viewer", "GET", "/api/audit"),
     ("viewer", "GET", "/api/deployments"),
     ("viewer", "GET", "/api/deployments/none"),

@@ -20,6 +20,10 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn offset(self) -> usize {
+        self.offset
+    }
+
     /// The place that is `bytes` further on in the same file.
     pub fn plus(self, bytes: usize) -> Self {
         Self { offset: self.offset + bytes, ..self }

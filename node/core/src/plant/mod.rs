@@ -6,18 +6,18 @@
 mod artifact;
 pub mod catalogue;
 mod datagram;
-mod deadband;
+pub(crate) mod deadband;
 mod diff;
 mod export;
-mod limits;
+pub(crate) mod limits;
 mod model;
-mod names;
-mod node_id;
+pub(crate) mod names;
+pub(crate) mod node_id;
 mod read;
 mod rules;
 pub(crate) mod schema;
-mod tags_file;
-mod url;
+pub(crate) mod tags_file;
+pub(crate) mod url;
 
 use std::io;
 

@@ -6,7 +6,9 @@ use super::{node_id, schema};
 use crate::diagnostic::{Collector, Place, Problem, quoted};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-const COLUMNS: [&str; 4] = ["name", "node", "type", "deadband"];
+pub const COLUMNS: [&str; 4] = ["name", "node", "type", "deadband"];
+/// The columns that make a row the header.
+pub const HEADER: [&str; 2] = ["name", "node"];
 /// How many rows may stand above the header.
 const TITLE_ROWS_MAX: usize = 20;
 
@@ -28,10 +30,7 @@ pub fn read(
             return errors.report(start.plus(error.valid_up_to()), problem);
         }
     };
-    let has_header = |separator: &u8| {
-        rows(text, *separator, start).take(TITLE_ROWS_MAX + 1).any(|row| row.is_header())
-    };
-    let Some(separator) = SEPARATORS.into_iter().find(has_header) else {
+    let Some(separator) = separator(text, &HEADER) else {
         let cause = "this file has no header row with the columns `name` and `node`";
         return errors.report(start, Problem::new(cause, "start it with the row name,node,type"));
     };
@@ -43,7 +42,7 @@ pub fn read(
                 Some((place, problem)) => errors.report(place, problem),
                 None => take(layout.indices.map(|index| row.cell(index)), errors),
             },
-            None if row.is_header() => layout = Some(Layout::of(&row, errors)),
+            None if row.has(&HEADER) => layout = Some(Layout::of(&row, errors)),
             // Sorting a sheet can move its header down; the rows above it are then no title.
             None if row.texts().any(|cell| node_id::canonical(cell).is_ok()) => {
                 let problem = Problem::new("this tag stands above the header row", "move it below");
@@ -52,6 +51,14 @@ pub fn read(
             None => {}
         }
     }
+}
+
+/// The one with which a row near the top has these headings.
+pub fn separator(text: &str, headings: &[&str]) -> Option<u8> {
+    SEPARATORS.into_iter().find(|separator| {
+        let mut top = rows(text, *separator, Place::default()).take(TITLE_ROWS_MAX + 1);
+        top.any(|row| row.has(headings))
+    })
 }
 
 struct Layout {
@@ -86,23 +93,23 @@ impl Layout {
     }
 }
 
-struct Row<'a> {
+pub struct Row<'a> {
     cells: StringRecord,
     /// The row as it stands in the file.
     raw: &'a str,
-    place: Place,
+    pub place: Place,
 }
 
 impl Row<'_> {
-    fn texts(&self) -> impl Iterator<Item = &str> {
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.cells.iter().map(str::trim)
     }
 
-    fn is_header(&self) -> bool {
-        ["name", "node"].iter().all(|name| self.texts().any(|cell| cell.eq_ignore_ascii_case(name)))
+    pub fn has(&self, headings: &[&str]) -> bool {
+        headings.iter().all(|name| self.texts().any(|cell| cell.eq_ignore_ascii_case(name)))
     }
 
-    fn cell(&self, index: Option<usize>) -> Cell<'_> {
+    pub fn cell(&self, index: Option<usize>) -> Cell<'_> {
         let Some((index, text)) = index.and_then(|index| Some((index, self.cells.get(index)?)))
         else {
             return ("", self.place);
@@ -125,7 +132,7 @@ impl Row<'_> {
 }
 
 /// The rows that are not empty.
-fn rows(text: &str, separator: u8, start: Place) -> impl Iterator<Item = Row<'_>> {
+pub fn rows(text: &str, separator: u8, start: Place) -> impl Iterator<Item = Row<'_>> {
     let mut reader = ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)

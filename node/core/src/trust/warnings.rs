@@ -21,6 +21,13 @@ impl Trust {
         warnings.extend(table.waiting_clients(now));
         warnings
     }
+
+    /// Those of the warnings that tell of a certificate of ours which peers refuse today.
+    pub(crate) fn faults(&self) -> Vec<String> {
+        let (now, all) = (self.now(), self.own_certificates());
+        let invalid = all.iter().filter(|own| !own.certificate.is_valid_at(now));
+        invalid.filter_map(|own| of_own(own, now)).collect()
+    }
 }
 
 fn of_own(own: &OwnCertificate, now: Date) -> Option<String> {

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use humantime::format_duration;
+use plantmesh_core::doctor::Diagnosis;
 use plantmesh_core::report::Status;
 use serde::de::DeserializeOwned;
 use ureq::http::{Request, Response, StatusCode, Uri, header};
@@ -120,6 +121,10 @@ impl Client {
 
     pub fn status(&self) -> Result<Status> {
         self.get(STATUS)
+    }
+
+    pub fn diagnose(&self) -> Result<Diagnosis> {
+        self.get(super::DOCTOR)
     }
 
     pub fn invite(&self, valid_for: Duration) -> Result<InvitationReply> {

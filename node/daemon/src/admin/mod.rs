@@ -16,6 +16,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 const STATUS: &str = "/api/status";
+const DOCTOR: &str = "/api/doctor";
 const EVENTS: &str = "/api/events";
 const INVITATIONS: &str = "/api/invitations";
 

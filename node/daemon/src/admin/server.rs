@@ -25,6 +25,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use plantmesh_core::Node;
+use plantmesh_core::doctor::Diagnosis;
 use plantmesh_core::plant::ARTIFACT_BYTES_MAX;
 use plantmesh_core::report::Status;
 use plantmesh_core::tokens::Role::{Admin, Viewer};
@@ -66,6 +67,7 @@ pub fn router(
         .merge(browse::routes())
         .merge(store::routes(mesh.clone()))
         .route(Viewer, STATUS, get(status))
+        .route(Viewer, super::DOCTOR, get(diagnose))
         .route(Admin, INVITATIONS, post(invite))
         .merge(deployments::routes())
         .merge(tokens::routes(tokens.clone()))
@@ -94,6 +96,10 @@ async fn ready(State(api): State<Api>) -> Result<&'static str, Refusal> {
 
 async fn status(State(api): State<Api>) -> Json<Status> {
     Json(api.node.status().await)
+}
+
+async fn diagnose(State(api): State<Api>) -> Json<Diagnosis> {
+    Json(api.node.diagnose().await)
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,6 @@
 //! `plantmesh export`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,10 +8,9 @@ use anyhow::{Context, Result, ensure};
 use plantmesh_core::diagnostic::printable;
 
 use crate::admin::client::Target;
-use crate::admin::deployments::ExportReply;
 use crate::terminal::{self, counted, short_revision};
 
-const PLANT_FILE: &str = "plant.toml";
+pub const PLANT_FILE: &str = "plant.toml";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,8 @@ pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
     let export = args.target.client(dir)?.export(args.to.is_some())?;
     export.warnings.iter().for_each(|warning| terminal::warn(warning));
     if let Some(folder) = &args.to {
-        write(&export, folder).with_context(|| format!("cannot export to {}", folder.display()))?;
+        write(&export.plant, &export.tags_files, folder)
+            .with_context(|| format!("cannot export to {}", folder.display()))?;
     }
     match args.to {
         _ if json => terminal::print_json(&export),
@@ -40,11 +41,11 @@ pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
     }
 }
 
-fn write(export: &ExportReply, folder: &Path) -> Result<()> {
+pub fn write(plant: &str, tags_files: &BTreeMap<String, String>, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
     ensure!(folder.read_dir()?.next().is_none(), "it is not empty; name a new or empty folder");
-    let tags_files = export.tags_files.iter().map(|(name, text)| (name.as_str(), text));
-    for (name, text) in tags_files.chain([(PLANT_FILE, &export.plant)]) {
+    let tags_files = tags_files.iter().map(|(name, text)| (name.as_str(), text.as_str()));
+    for (name, text) in tags_files.chain([(PLANT_FILE, plant)]) {
         ensure!(!name.contains('/'), "the node names a file {name:?}, which is not in the folder");
         // A file system that ignores letter case may take two names for one.
         let mut file = fs::File::create_new(folder.join(name)).context(name.to_owned())?;

@@ -57,7 +57,7 @@ pub fn compose_file(path: &Path) -> Result<Artifact> {
 }
 
 /// Stops one byte past `limit`, which is enough to tell that a file is too large.
-fn read_past(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+pub fn read_past(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)

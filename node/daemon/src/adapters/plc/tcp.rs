@@ -127,7 +127,11 @@ async fn open(
 }
 
 async fn dial(address: String) -> io::Result<TcpStream> {
-    let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+    let found = tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::lookup_host(address)).await;
+    let Ok(Ok(found)) = found.map(|found| found.map(Vec::from_iter)) else {
+        return Err(io::Error::other("its host name does not resolve"));
+    };
+    let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&found[..])).await??;
     stream.set_nodelay(true)?;
     Ok(stream)
 }
