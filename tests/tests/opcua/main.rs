@@ -2,6 +2,9 @@
 
 mod browse;
 mod client;
+mod doctor;
+mod first_hour;
+mod import;
 mod plc_security;
 mod redundancy;
 mod structures;

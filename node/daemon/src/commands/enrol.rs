@@ -1,7 +1,9 @@
 //! `plantmesh init`, `join` and `restore`: the ways in which a data directory becomes a node.
 
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use plantmesh_core::diagnostic::printable;
@@ -25,6 +27,10 @@ pub struct InitArgs {
     /// Wi-Fi, SD cards and busy hypervisors
     #[arg(long, default_value = "standard")]
     timing: Timing,
+
+    /// Then run the node, as `plantmesh run` does
+    #[arg(long)]
+    run: bool,
 }
 
 #[derive(clap::Args)]
@@ -45,6 +51,10 @@ pub struct JoinArgs {
     /// Take the name, the cell and the place of this node, which must be off
     #[arg(long, value_name = "NAME")]
     replace: Option<String>,
+
+    /// Then run the node, as `plantmesh run` does
+    #[arg(long)]
+    run: bool,
 }
 
 #[derive(clap::Args)]
@@ -108,7 +118,8 @@ enum Origin {
 pub async fn init(args: InitArgs, dir: &DataDir, json: bool) -> Result<()> {
     let (settings, profile) = args.node.resolve()?;
     enrol(dir, &settings, profile.clone(), Origin::Found(args.timing)).await?;
-    report("Made a new mesh", dir, &settings, &profile, json)
+    report("Made a new mesh", dir, &settings, &profile, json)?;
+    go_on(args.run, dir, json)
 }
 
 pub async fn restore(args: RestoreArgs, dir: &DataDir, json: bool) -> Result<()> {
@@ -122,7 +133,8 @@ pub async fn restore(args: RestoreArgs, dir: &DataDir, json: bool) -> Result<()>
         "Keep every node of the old mesh off, or both meshes publish. Join the other PCs from \
          empty data directories.",
     );
-    report("Made a new mesh from the backup", dir, &settings, &profile, json)
+    report("Made a new mesh from the backup", dir, &settings, &profile, json)?;
+    go_on(false, dir, json)
 }
 
 pub async fn join(mut args: JoinArgs, dir: &DataDir, json: bool) -> Result<()> {
@@ -161,7 +173,8 @@ pub async fn join(mut args: JoinArgs, dir: &DataDir, json: bool) -> Result<()> {
         (None, true) => "Joined the mesh as a witness",
         (None, false) => "Joined the mesh",
     };
-    report(done, dir, &settings, &given, json)
+    report(done, dir, &settings, &given, json)?;
+    go_on(args.run, dir, json)
 }
 
 /// Makes `dir` a node. After a failure it can be called again with the same directory.
@@ -270,10 +283,23 @@ fn report(
         }));
     }
     terminal::print(format_args!(
-        "{done}. This is node {name}, which other nodes reach at UDP {address}.\n\
-         Start it with: {}",
-        printable(&dir.command("run"))
+        "{done}. This is node {name}, which other nodes reach at UDP {address}."
     ))
+}
+
+/// The process replaces itself with `run`, which also takes the token out of the process list.
+fn go_on(should_run: bool, dir: &DataDir, json: bool) -> Result<()> {
+    let run = printable(&dir.command("run"));
+    if !json {
+        let when = if should_run { "From now on, start" } else { "Start" };
+        terminal::print(format_args!("{when} it with: {run}"))?;
+    }
+    if !should_run {
+        return Ok(());
+    }
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["run", "--dir"]).arg(dir.path()).args(json.then_some("--json"));
+    Err(command.exec()).with_context(|| format!("cannot start the node; use `{run}`"))
 }
 
 /// Only warnings, since the port may be free and the network card up by the time the node runs.

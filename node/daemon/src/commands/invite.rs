@@ -17,11 +17,21 @@ pub struct Args {
     #[arg(value_parser = durations::parse)]
     valid_for: Duration,
 
+    /// How many tokens to print, one to a line; each admits one PC
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=10))]
+    count: Option<u8>,
+
     #[command(flatten)]
     target: Target,
 }
 
 pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
-    let reply = args.target.client(dir)?.invite(args.valid_for)?;
-    if json { terminal::print_json(&reply) } else { terminal::print(printable(&reply.token)) }
+    let client = args.target.client(dir)?;
+    let replies = (0..args.count.unwrap_or(1)).map(|_| client.invite(args.valid_for));
+    let replies = replies.collect::<Result<Vec<_>>>()?;
+    match args.count {
+        None if json => terminal::print_json(&replies[0]),
+        Some(_) if json => terminal::print_json(&replies),
+        _ => replies.iter().try_for_each(|reply| terminal::print(printable(&reply.token))),
+    }
 }
