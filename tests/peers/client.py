@@ -88,7 +88,9 @@ class Peer:
             name = login.get("policy") or "Basic256Sha256"
             policy = getattr(security_policies, f"SecurityPolicy{name}")
             mode = ua.MessageSecurityMode[login.get("mode") or "SignAndEncrypt"]
-            await self.client.set_security(policy, str(der), str(key), mode=mode)
+            await self.client.set_security(
+                policy, str(der), str(key), mode=mode, certificate_chain=login.get("chain")
+            )
         if user := login.get("user"):
             self.client.set_user(user[0])
             self.client.set_password(user[1])

@@ -1,6 +1,7 @@
 //! Looks for a secret where none should be.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,7 +20,11 @@ pub fn holds(haystack: &[u8], secret: &str) -> bool {
 /// The bytes of every file, joined.
 pub fn files_under(dir: &Path) -> Vec<u8> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    let read =
-        |path: &Path| if path.is_dir() { files_under(path) } else { fs::read(path).unwrap() };
+    let read = |path: &Path| match fs::read(path).map_err(|error| error.kind()) {
+        Err(ErrorKind::IsADirectory) => files_under(path),
+        // A node that has just started renames the files of its certificate.
+        Err(ErrorKind::NotFound) => Vec::new(),
+        read => read.unwrap(),
+    };
     Vec::from_iter(paths.map(|path| read(&path))).concat()
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 fn copy(from: &Path, to: &Path) {
     fs::create_dir(to).unwrap();
-    for file in from.read_dir().unwrap().map(Result::unwrap) {
+    for file in from.read_dir().unwrap().map(Result::unwrap).filter(|file| file.path().is_file()) {
         fs::copy(file.path(), to.join(file.file_name())).unwrap();
     }
 }

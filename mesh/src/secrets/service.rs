@@ -98,9 +98,12 @@ impl Secrets {
     /// From this node's copy, so it needs no quorum.
     pub fn get(&self, name: &str) -> Result<Secret, SecretError> {
         self.check_name(name)?;
-        let (vault, ring) = self.open_vault();
-        let sealed = vault.records.get(name).ok_or_else(|| SecretError::Absent(name.to_owned()))?;
-        let value = ring.ok_or(SecretError::NoRing)?.open(name, sealed);
+        let (sealed, ring) = self.quorum.read(|state| {
+            (state.vault.records.get(name).cloned(), state.vault.rings.get(&self.links.me).cloned())
+        });
+        let sealed = sealed.ok_or_else(|| SecretError::Absent(name.to_owned()))?;
+        let ring = ring.and_then(|ring| Ring::unwrap(&self.key, &ring));
+        let value = ring.ok_or(SecretError::NoRing)?.open(name, &sealed);
         let value = value.ok_or_else(|| SecretError::Damaged(name.to_owned()))?;
         Ok(Secret(value, sealed.nonce))
     }

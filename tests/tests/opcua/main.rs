@@ -7,4 +7,5 @@ mod first_hour;
 mod import;
 mod plc_security;
 mod redundancy;
+mod security;
 mod structures;

@@ -95,7 +95,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let node = Node::start_after(mesh.clone(), ports.clone(), earlier).await?;
     node.attach_trust(pki.trust());
     tokio::spawn(crate::offline_audit::collect(dir.clone(), node.audit().clone()));
-    let farewell = opcua.map(|opcua| opcua.serve(node.clone())).transpose();
+    let farewell = opcua.map(|opcua| opcua.serve(node.clone(), pki.clone())).transpose();
     let farewell = farewell.context("cannot start the OPC UA server's thread")?;
     let (recovery, ending) = (Arc::new(Notify::new()), CancellationToken::new());
     let tokens = Tokens::start(&mesh)?;

@@ -9,6 +9,7 @@ use opcua::crypto::{CertificateStore, X509};
 use plantmesh_core::trust::{Certificate, Credentials};
 
 use crate::data_dir::DataDir;
+use crate::private_file::{self, Existing};
 
 /// In the data directory. Each start makes it anew.
 const NAME: &str = "pki.tmp";
@@ -27,7 +28,12 @@ impl Folder {
                 fs::create_dir(folder.path().join(name))?;
             }
             fs::write(store.own_certificate_path(), &own.certificate.der)?;
-            fs::write(store.own_private_key_path(), &own.key_pem)
+            // The library reads it again for each connection.
+            private_file::write(
+                &store.own_private_key_path(),
+                own.key_pem.as_bytes(),
+                Existing::Keep,
+            )
         };
         make().with_context(|| folder.failure())?;
         Ok(folder)
@@ -37,14 +43,12 @@ impl Folder {
         &self.0
     }
 
-    /// Call it once the server is built, and so has read its key.
+    /// Keeps the library from saving each certificate that it refuses. Call it once the server is
+    /// built, since that wants a directory where this leaves a file.
     pub fn seal(&self) -> Result<()> {
-        let store = self.store();
-        fs::remove_file(store.own_private_key_path())
-            // With a file in its place, the library cannot save each certificate that it refuses.
-            .and_then(|()| fs::remove_dir(store.rejected_certs_dir()))
-            .and_then(|()| fs::write(store.rejected_certs_dir(), ""))
-            .with_context(|| self.failure())
+        let rejected = self.store().rejected_certs_dir();
+        let replaced = fs::remove_dir(&rejected).and_then(|()| fs::write(&rejected, ""));
+        replaced.with_context(|| self.failure())
     }
 
     /// Makes the library's own check pass this certificate.

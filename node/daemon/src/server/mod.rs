@@ -21,9 +21,9 @@ use plantmesh_mesh::{Enrolment, Mesh, Storage};
 use tracing::{error, info};
 
 use self::redundancy::Farewell;
-use crate::adapters::NO_PKI_DIR;
 use crate::addresses;
 use crate::data_dir::DataDir;
+use crate::pki::{Pki, in_uri};
 use crate::settings::Settings;
 
 const PRODUCT_URI: &str = "urn:plantmesh";
@@ -38,7 +38,7 @@ pub struct Port {
 /// What the parts of the server are built from.
 pub struct Setup {
     pub node: Node,
-    #[allow(dead_code)]
+    pub pki: Pki,
     pub dir: DataDir,
     /// `--opcua-insecure`.
     pub is_insecure: bool,
@@ -64,12 +64,12 @@ impl Port {
     }
 
     /// Returns at once, and serves until the process ends.
-    pub fn serve(self, node: Node) -> io::Result<Farewell> {
+    pub fn serve(self, node: Node, pki: Pki) -> io::Result<Farewell> {
         let Self { listener, is_insecure, dir } = self;
         let address = listener.local_addr()?;
         let host = host(address, node.mesh());
         let (port, farewell) = (address.port(), Farewell::default());
-        let setup = Setup { node, dir, is_insecure, host, port, farewell: farewell.clone() };
+        let setup = Setup { node, pki, dir, is_insecure, host, port, farewell: farewell.clone() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("opcua".into()).spawn(move || {
             let farewell = setup.farewell.clone();
@@ -90,7 +90,7 @@ impl Setup {
 
 /// Unique to one node of one mesh, and the same for a PC that replaces it.
 pub fn application_uri(mesh: &Mesh, node_name: &str) -> String {
-    format!("{PRODUCT_URI}:node:{}:{node_name}", hex::encode(&mesh.id().0[..4]))
+    format!("{PRODUCT_URI}:node:{}:{}", hex::encode(&mesh.id().0[..4]), in_uri(node_name))
 }
 
 fn application_name(node_name: &str) -> String {
@@ -99,15 +99,16 @@ fn application_name(node_name: &str) -> String {
 
 async fn run(listener: TcpListener, setup: Setup) -> Result<()> {
     let builder = redundancy::with_standard_nodes(describe(&setup), &setup);
-    let builder = security::configure(builder, &setup).await?;
+    let (builder, gate) = security::configure(builder, &setup).await;
     let builder = limits::apply(builder);
     let builder = tags::configure(builder, &setup.node);
     let builder = types::configure(builder, &setup);
     let builder = health::configure(builder, &setup);
     let (server, handle) = builder.build().map_err(|error| anyhow!(error))?;
+    gate.seal()?;
     info!(url = setup.url(), insecure = setup.is_insecure, "the OPC UA server is running");
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    redundancy::serve(server, &handle, listener, &setup).await
+    redundancy::serve(server, &handle, listener, &gate, &setup).await
 }
 
 fn describe(setup: &Setup) -> ServerBuilder {
@@ -126,7 +127,6 @@ fn describe(setup: &Setup) -> ServerBuilder {
         .host(&setup.host)
         .port(setup.port)
         .discovery_urls(vec![setup.url()])
-        .pki_dir(NO_PKI_DIR)
 }
 
 /// A server on all interfaces goes by the address that its node advertises to the mesh.

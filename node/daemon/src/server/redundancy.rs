@@ -5,6 +5,7 @@ mod find_servers;
 mod live;
 mod relay;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use tokio::net::TcpListener;
 
 pub use self::farewell::Farewell;
 use self::live::Live;
+use super::security::Gate;
 use super::{Setup, application_uri};
 
 /// Call it before adding any node manager: the first one that owns a node answers for it.
@@ -40,6 +42,7 @@ pub async fn serve(
     server: Server,
     handle: &ServerHandle,
     public: TcpListener,
+    gate: &Arc<Gate>,
     setup: &Setup,
 ) -> Result<()> {
     let (node, mesh) = (&setup.node, setup.node.mesh());
@@ -59,7 +62,7 @@ pub async fn serve(
             biased;
             follow_level(handle, setup),
             follow_set(&core, handle, node),
-            relay::serve(public, behind, handle.info(), node),
+            relay::serve(public, behind, handle.info(), gate, node),
         );
     };
     tokio::select! {

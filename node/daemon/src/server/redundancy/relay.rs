@@ -6,16 +6,19 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use opcua::core::comms::tcp_types::ErrorMessage;
 use opcua::server::ServerInfo;
+use opcua::types::SimpleBinaryEncodable;
 use parking_lot::Mutex;
 use plantmesh_core::Node;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use super::find_servers::Exchange;
+use crate::server::security::{Gate, Guard};
 
 /// A further client is disconnected at once. Each takes three of the process's file descriptors.
 const CONNECTIONS_MAX: usize = 200;
@@ -31,7 +34,13 @@ pub async fn private_listener() -> io::Result<TcpListener> {
     Ok(listener)
 }
 
-pub async fn serve(public: TcpListener, server: SocketAddr, info: &ServerInfo, node: &Node) {
+pub async fn serve(
+    public: TcpListener,
+    server: SocketAddr,
+    info: &ServerInfo,
+    gate: &Arc<Gate>,
+    node: &Node,
+) {
     let slots = Arc::new(Semaphore::new(CONNECTIONS_MAX));
     let limits = &info.config.limits;
     let frame_bytes_max = limits.receive_buffer_size.max(limits.send_buffer_size);
@@ -44,9 +53,9 @@ pub async fn serve(public: TcpListener, server: SocketAddr, info: &ServerInfo, n
             debug!(%address, "refused an OPC UA client: there are {CONNECTIONS_MAX} connections");
             continue;
         };
-        let node = node.clone();
+        let (node, guard) = (node.clone(), gate.guard(address.ip()));
         tokio::spawn(async move {
-            let ended = relay(client, server, frame_bytes_max, &node).await;
+            let ended = relay(client, server, frame_bytes_max, guard, &node).await;
             debug!(%address, ?ended, "an OPC UA connection has ended");
             drop(slot);
         });
@@ -57,6 +66,7 @@ async fn relay(
     mut client: TcpStream,
     server: SocketAddr,
     frame_bytes_max: usize,
+    mut guard: Guard,
     node: &Node,
 ) -> io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
@@ -66,23 +76,43 @@ async fn relay(
     let (mut from_client, mut from_server) =
         (BufReader::new(from_client), BufReader::new(from_server));
     let exchange = Mutex::new(Exchange::default());
+    let (refuse, mut refused) = oneshot::channel();
     let requests = async {
         let mut frame = Vec::new();
-        while read_frame(&mut from_client, &mut frame, frame_bytes_max).await.is_ok() {
-            exchange.lock().note_request(&frame);
-            if to_server.write_all(&frame).await.is_err() {
-                break;
+        let refusal = loop {
+            // A frame is read, inspected, and passed on at the start of the next round.
+            let next = async {
+                to_server.write_all(&frame).await?;
+                read_frame(&mut from_client, &mut frame, frame_bytes_max).await
+            };
+            tokio::select! {
+                biased;
+                refusal = guard.revoked() => break Some(refusal),
+                read = next => if read.is_err() { break None },
             }
+            if let Err(refusal) = guard.inspect(&frame) {
+                break Some(refusal);
+            }
+            exchange.lock().note_request(&frame);
+        };
+        match refusal {
+            Some((status, reason)) => _ = refuse.send(ErrorMessage::new(status, &reason)),
+            // The server closes in its turn, and what it said last still reaches the client.
+            None => _ = to_server.shutdown().await,
         }
-        // The server closes in its turn, and what it said last still reaches the client.
-        let _ = to_server.shutdown().await;
         sleep(STALL_MAX).await;
         Ok(())
     };
     let responses = async {
         let mut frame = Vec::new();
         loop {
-            read_frame(&mut from_server, &mut frame, usize::MAX).await?;
+            tokio::select! {
+                biased;
+                Ok(error) = &mut refused => {
+                    return timeout(STALL_MAX, to_client.write_all(&error.encode_to_vec())).await?;
+                }
+                read = read_frame(&mut from_server, &mut frame, usize::MAX) => read?,
+            }
             let completed = exchange.lock().complete_response(&frame, || node.server_set());
             timeout(STALL_MAX, to_client.write_all(completed.as_ref().unwrap_or(&frame))).await??;
         }
