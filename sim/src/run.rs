@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use plantmesh_core::plant::Artifact;
 
-use crate::checks::{agreement, primary, secrets};
+use crate::checks::{agreement, secrets, service_level};
 use crate::observer::Observer;
 use crate::record::{Promise, Record};
 use crate::scenario::{Action, Scenario};
@@ -106,7 +106,7 @@ fn conclude(world: &World, scenario: &Scenario, seed: u64, revision: &str) -> Re
         world.audited.lock().judge(world, &settled, &mut observer.findings);
         world.edits.lock().judge(world, &settled, &mut observer.findings);
         world.issued.lock().judge(world, &settled, &mut observer.findings);
-        primary::judge_settled(world, &mut observer.findings);
+        service_level::judge_settled(world, &mut observer.findings);
     }
     secrets::judge(world, &settled, &mut observer.findings);
     world.store.lock().judge(world.now(), &mut observer.findings);

@@ -51,6 +51,10 @@ pub enum Promise {
     Tokens,
     #[serde(rename = "primary")]
     Primary,
+    #[serde(rename = "level")]
+    ServiceLevel,
+    #[serde(rename = "certificate")]
+    Certificate,
     #[serde(rename = "quarantine")]
     Quarantine,
     #[serde(rename = "secrets")]
@@ -77,6 +81,8 @@ impl Promise {
             Promise::Audit => "Every node's audit log holds each acknowledged action once.",
             Promise::Tokens => "An admin token works on every node until it is revoked.",
             Promise::Primary => "A cell never has two primaries, and a healthy one has one.",
+            Promise::ServiceLevel => "A lost PLC lowers a node's level only if a peer can read it.",
+            Promise::Certificate => "All nodes of a cell show their PLCs the same certificate.",
             Promise::Quarantine => "A node that has gone back in time is turned away.",
             Promise::Secrets => "Every member can read a secret, and no disk shows it.",
             Promise::P6 => "All nodes agree on the revision and on each deployment's outcome.",

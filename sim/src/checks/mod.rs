@@ -3,12 +3,13 @@
 pub(crate) mod agreement;
 pub(crate) mod audit;
 pub(crate) mod bounds;
+pub(crate) mod certificate;
 pub(crate) mod continuity;
 pub(crate) mod draft;
 pub(crate) mod eventual;
 pub(crate) mod minority;
-pub(crate) mod primary;
 pub(crate) mod secrets;
+pub(crate) mod service_level;
 pub(crate) mod store;
 pub(crate) mod tokens;
 

@@ -10,7 +10,7 @@ use plantmesh_core::plant::{Artifact, Group, Publisher};
 use plantmesh_core::publishing::{Role, lease_key};
 use plantmesh_core::report::{DeploymentReport, Outcome};
 
-use crate::checks::{Counter, Findings, StreamJudge, bounds, primary};
+use crate::checks::{Counter, Findings, StreamJudge, bounds, service_level};
 use crate::record::{DeploymentRecord, FaultKind, NodeRecord, Promise, Topology};
 use crate::world::{Machine, World};
 
@@ -91,9 +91,10 @@ impl Observer {
         for machine in world.machines().iter() {
             self.note_revision(world, machine);
         }
-        primary::judge_now(world, &mut self.findings);
+        service_level::judge_primaries(world, &mut self.findings);
         if world.now() >= self.next_bounds_check {
             self.next_bounds_check = world.now() + BOUNDS_CHECK_EVERY;
+            service_level::judge_plc_links(world, self.last_change, &mut self.findings);
             for machine in world.machines().iter() {
                 bounds::judge(world, machine, self.artifact_bytes, &mut self.findings);
                 self.judge_drops(world, machine);

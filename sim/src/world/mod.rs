@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 use crate::checks::eventual::Ledger;
 use crate::checks::store::History;
-use crate::checks::{agreement, audit, draft, tokens};
+use crate::checks::{agreement, audit, certificate, draft, tokens};
 use crate::observer::Observer;
 use crate::record::FaultKind;
 use crate::scenario::Scenario;
@@ -39,6 +39,7 @@ pub(crate) struct World {
     pub audited: Mutex<audit::Acknowledged>,
     pub edits: Mutex<draft::Edits>,
     pub issued: Mutex<tokens::Issued>,
+    pub shown: Mutex<certificate::Shown>,
     pub clients_stop: Duration,
     pub observer: Mutex<Observer>,
     pub faults: Mutex<faults::Faults>,
@@ -75,6 +76,7 @@ impl World {
             audited: Mutex::default(),
             edits: Mutex::default(),
             issued: Mutex::default(),
+            shown: Mutex::default(),
             clients_stop: scenario
                 .duration
                 .saturating_sub(agreement::settling_time(scenario.timing)),

@@ -41,13 +41,13 @@ fn in_strong_mode_only_the_majority_deploys() {
     }
 }
 
-/// a and c share the quorum through b, and neither hears the other's deployment at once.
+/// b and c both reach a, which leads the quorum, and neither hears the other's deployment at once.
 #[test]
 fn in_strong_mode_a_later_deployment_outranks_one_that_its_node_has_not_seen() {
     let desk = Desk::new();
     let events = "{ at = '1s', switch = 'b', mode = 'strong' },
-        { at = '5s', bridge = 'b', for = '10s' },
-        { at = '8s', deploy = 'a' },
+        { at = '5s', bridge = 'a', for = '10s' },
+        { at = '8s', deploy = 'b' },
         { at = '8050ms', deploy = 'c', change = 'interval' },";
     desk.write("scenario.toml", format!("duration = '30s'\nevent = [\n{events}\n]"));
     for seed in 1..=5 {
@@ -56,5 +56,17 @@ fn in_strong_mode_a_later_deployment_outranks_one_that_its_node_has_not_seen() {
         let deployments = run["deployments"].as_array().unwrap();
         let counts = deployments.iter().map(|it| it["id"].as_str().unwrap().split('-').next());
         assert_eq!(Vec::from_iter(counts.flatten()), ["1", "2", "3"], "{run}");
+    }
+}
+
+#[test]
+fn service_levels_follow_a_plc_outage_of_one_node_and_of_all() {
+    for (nodes, takeovers) in [("active", 1), ("all", 0)] {
+        for silent in [false, true] {
+            let outage = format!("at = '1s', plc-outage = '{nodes}', silent = {silent}");
+            let run = play_events("duration = '30s'", [outage]);
+            assert_checked(&run, &["level", "certificate"]);
+            assert_eq!(count(&run["takeovers"]), takeovers, "{run}");
+        }
     }
 }

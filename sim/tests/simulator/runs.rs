@@ -57,7 +57,8 @@ fn clocks_beyond_the_assumption_break_a_promise() {
     ]";
     desk.write("drift.toml", scenario);
     let said = desk.sim(&["run", "drift.toml"]).expect(1).out;
-    assert!(said.contains("P1         BROKEN") && said.contains("P1 at 2."), "{said}");
+    assert!(said.contains("P1          BROKEN") && said.contains("P1 at 2."), "{said}");
+    assert!(said.contains("more than one primary"), "{said}");
 }
 
 #[test]

@@ -19,7 +19,7 @@ use super::network::SimNetwork;
 use super::ports::SimPorts;
 use super::process::Process;
 use super::{Trouble, World};
-use crate::checks::{audit, draft, eventual, store, tokens};
+use crate::checks::{audit, certificate, draft, eventual, store, tokens};
 use crate::record::Promise;
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
@@ -84,6 +84,8 @@ struct State {
     freezes: Vec<Range<Duration>>,
     maintenance: Trouble,
     plc: Trouble,
+    /// Since when it has reached no PLC at all.
+    without_plcs: Option<Duration>,
     output: Trouble,
     fate: Option<Fate>,
     /// What it did before this had reached every member by the time that its fate was sealed.
@@ -231,6 +233,8 @@ impl Machine {
         self.disk.set_faults(conditions.slow_sync, conditions.is_full, world.now());
         let (is_frozen, mut state) = (conditions.is_frozen, self.state.lock());
         state.plc.set(!conditions.plc_outages.is_empty(), world.now());
+        let lacks_all = conditions.plc_outages.iter().any(|(source, _)| source.is_none());
+        state.without_plcs = lacks_all.then(|| state.without_plcs.unwrap_or(world.now()));
         state.output.set(conditions.cannot_send, world.now());
         state.conditions = conditions;
         if state.is_enrolled
@@ -317,6 +321,7 @@ impl Machine {
     fn adopt(&self, world: &Arc<World>, process: &Process, node: Node) {
         process.run(store::run_client(world.clone(), self.index, node.mesh().clone()));
         process.run(eventual::run_client(world.clone(), self.index, node.mesh().clone()));
+        process.run(certificate::run_client(world.clone(), self.index, node.mesh().clone()));
         process.run(audit::run_client(world.clone(), self.index, node.clone()));
         process.run(draft::run_client(world.clone(), self.index, node.clone()));
         process.run(tokens::run_client(world.clone(), self.index, node.clone()));

@@ -27,6 +27,10 @@ impl Machine {
         self.state.lock().plc.none_since(since)
     }
 
+    pub fn lacks_plcs_since(&self, since: Duration) -> bool {
+        self.state.lock().without_plcs.is_some_and(|from| from <= since)
+    }
+
     pub fn can_send_since(&self, since: Duration) -> bool {
         self.state.lock().output.none_since(since)
     }
