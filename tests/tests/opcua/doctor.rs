@@ -100,6 +100,7 @@ fn faults_of_clocks_certificates_sources_and_links_are_named_with_their_cures() 
             "broken clocks: The clock of node c says 1970…Set it",
             "warning clocks: At source good…3 hours behind…NTP",
             "warning certificates…cell default expires on…trust renew --client",
+            "warning certificates…not trusted yet…trust accept",
             "ok sources: Source good gives all 1 tags on nodes a, b and c",
             "broken sources: Source lacking gives 0 of 1 tags…Vanished…plantmesh browse",
             "broken sources: Source closed is down on nodes a, b and c…refused…PLC is on",
