@@ -11,6 +11,7 @@ mod import;
 mod peer;
 mod report;
 mod sources;
+mod serve;
 mod steady;
 mod takeover;
 
@@ -43,6 +44,8 @@ enum Benchmark {
     Audit(audit::Args),
     /// A node's memory, CPU time and disk writes while it publishes
     Steady(steady::Args),
+    /// The time to browse, read and subscribe to every tag of a node's OPC UA server
+    Serve(serve::Args),
 }
 
 fn main() {
@@ -60,6 +63,7 @@ fn main() {
         Benchmark::Sources(args) => sources::run(&args),
         Benchmark::Import(args) => import::run(&args),
         Benchmark::Steady(args) => steady::run(&args),
+        Benchmark::Serve(args) => serve::run(&args),
         Benchmark::Audit(args) => audit::run(&args),
         Benchmark::History(args) => history::run(&args),
     }

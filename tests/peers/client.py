@@ -11,7 +11,7 @@ import json
 import logging
 import socket
 import sys
-from datetime import datetime
+from datetime import datetime, timezone
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -128,9 +128,12 @@ class Peer:
             results += await self.client.uaclient.read(request)
         return [reading(result) for result in results]
 
-    async def write(self, node: str, data_type: str, value: Json, status: str = "Good") -> str:
+    async def write(
+        self, node: str, data_type: str, value: Json, status: str = "Good", time: str = ""
+    ) -> str:
         variant = ua.Variant(value, ua.VariantType[data_type])
-        data = ua.DataValue(variant, ua.StatusCode(getattr(ua.StatusCodes, status)))
+        source_time = datetime.fromisoformat(time) if time else datetime.now(timezone.utc)
+        data = ua.DataValue(variant, ua.StatusCode(getattr(ua.StatusCodes, status)), source_time)
         order = ua.WriteValue(self.node_id(node), ua.AttributeIds.Value, None, data)
         return (await self.client.uaclient.write(ua.WriteParameters([order])))[0].name
 

@@ -37,6 +37,8 @@ async def serve(endpoint: str, first_count: int) -> None:
     for name, value in values.items():
         await server.nodes.objects.add_variable(ua.NodeId(name, index), f"{index}:{name}", value)
 
+    await server.get_node(ua.NodeId("Force", index)).set_writable()
+
     item_requests: list[object] = []
     for kind in (
         CallbackType.ItemSubscriptionCreated,

@@ -8,4 +8,5 @@ mod import;
 mod plc_security;
 mod redundancy;
 mod security;
+mod server;
 mod structures;
