@@ -44,9 +44,8 @@ impl Previous {
             // Two forms of null, which differ only to the library, tell two Bad codes apart.
             data.value = Some(Variant::Empty);
         }
-        let looks_unchanged = !is_whole || data.value == self.value;
-        let mut needs_bridge =
-            is_news && !status.is_bad() && !self.status.is_bad() && looks_unchanged;
+        let looks_unchanged = data.value == self.value || !is_whole && self.value.is_some();
+        let mut needs_bridge = is_news && !status.is_bad() && looks_unchanged;
         let is_early = self.is_early(&data, item);
         let (is_alone, was_empty) = (item.queue_size() == 1, !item.has_notifications());
         (self.status, self.value) = (status, data.value.clone());
