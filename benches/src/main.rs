@@ -10,8 +10,8 @@ mod history;
 mod import;
 mod peer;
 mod report;
-mod sources;
 mod serve;
+mod sources;
 mod steady;
 mod takeover;
 

@@ -201,7 +201,7 @@ fn the_set_is_the_cells_data_nodes_dead_or_alive() {
     assert_eq!(find_servers(&mut client, &b), set);
     wait_for_value(&mut client, SERVER_ARRAY, json!([uri_b, uri_a, uri_c]));
     let endpoints: Vec<Value> = client.ask(json!(["endpoints", b]));
-    assert!(endpoints.iter().all(|it| it["EndpointUrl"] == format!("{b}/")), "{endpoints:?}");
+    assert!(endpoints.iter().all(|it| it["EndpointUrl"] == b), "{endpoints:?}");
 
     let redundancy = client.tree(REDUNDANCY);
     assert!(redundancy.keys().eq(["", "/0:RedundancySupport", "/0:ServerUriArray"]));

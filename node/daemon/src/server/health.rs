@@ -97,7 +97,13 @@ impl NodeManager for Health {
         if nodes.iter().any(|node| self.owns_node(node.node_id())) {
             self.attention.look().await;
         }
-        self.nodes.browse(context, nodes).await
+        // The library's manager would call a tag that does not exist Good.
+        for node in
+            nodes.iter_mut().filter(|node| node.node_id().namespace != super::tags::NAMESPACE)
+        {
+            self.nodes.browse(context, std::slice::from_mut(node)).await?;
+        }
+        Ok(())
     }
 
     async fn translate_browse_paths_to_node_ids(

@@ -12,6 +12,7 @@ mod types;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
 
 use anyhow::{Result, anyhow};
 use opcua::server::ServerBuilder;
@@ -104,11 +105,21 @@ async fn run(listener: TcpListener, setup: Setup) -> Result<()> {
     let builder = tags::configure(builder, &setup.node);
     let builder = types::configure(builder, &setup);
     let builder = health::configure(builder, &setup);
+    let mesh = setup.node.mesh();
+    setup.node.announce_server(application_uri(mesh, &mesh.me().profile.name), setup.url());
+    info!(url = setup.url(), insecure = setup.is_insecure, "the OPC UA server is running");
+    // The standard's nodes nearly double a node's memory, so they wait for the first client.
+    wait_for_client(&listener).await?;
     let (server, handle) = builder.build().map_err(|error| anyhow!(error))?;
     gate.seal()?;
-    info!(url = setup.url(), insecure = setup.is_insecure, "the OPC UA server is running");
     let listener = tokio::net::TcpListener::from_std(listener)?;
     redundancy::serve(server, &handle, listener, &gate, &setup).await
+}
+
+/// Accepts nothing. tokio tells when a socket is readable only if it takes it for a stream.
+async fn wait_for_client(listener: &TcpListener) -> io::Result<()> {
+    let socket = OwnedFd::from(listener.try_clone()?);
+    tokio::net::TcpStream::from_std(socket.into())?.readable().await
 }
 
 fn describe(setup: &Setup) -> ServerBuilder {

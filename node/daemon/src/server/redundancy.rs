@@ -24,8 +24,8 @@ use tokio::net::TcpListener;
 
 pub use self::farewell::Farewell;
 use self::live::Live;
+use super::Setup;
 use super::security::Gate;
-use super::{Setup, application_uri};
 
 /// Call it before adding any node manager: the first one that owns a node answers for it.
 pub fn with_standard_nodes(builder: ServerBuilder, setup: &Setup) -> ServerBuilder {
@@ -45,11 +45,11 @@ pub async fn serve(
     gate: &Arc<Gate>,
     setup: &Setup,
 ) -> Result<()> {
-    let (node, mesh) = (&setup.node, setup.node.mesh());
+    let node = &setup.node;
+    setup.farewell.owe();
     let core = handle.node_managers().get_of_type::<CoreNodeManager>();
     let core = core.context("the standard nodes are missing")?;
     describe_redundancy(&core, handle);
-    node.announce_server(application_uri(mesh, &mesh.me().profile.name), setup.url());
     let private = relay::private_listener().await.context("cannot listen on loopback")?;
     let behind = private.local_addr()?;
     let beside = async {

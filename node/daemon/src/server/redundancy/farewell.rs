@@ -17,14 +17,19 @@ const CHECK: Duration = Duration::from_millis(20);
 /// Shared by the server's thread and the one that stops the node.
 #[derive(Clone, Default)]
 pub struct Farewell {
-    is_over: watch::Sender<bool>,
+    is_owed: watch::Sender<bool>,
 }
 
 impl Farewell {
     /// Lowers the level to 0, and waits a while for the clients that follow it to leave.
     pub async fn take(&self, node: &Node) {
         node.resign_for_good();
-        let _ = timeout(PATIENCE, self.is_over.subscribe().wait_for(|is_over| *is_over)).await;
+        let _ = timeout(PATIENCE, self.is_owed.subscribe().wait_for(|is_owed| !is_owed)).await;
+    }
+
+    /// From now on there may be clients to wait for.
+    pub(super) fn owe(&self) {
+        self.is_owed.send_replace(true);
     }
 
     pub(super) async fn announce(&self, handle: &ServerHandle) {
@@ -39,6 +44,6 @@ impl Farewell {
 
     /// No client is left to wait for.
     pub fn end(&self) {
-        self.is_over.send_replace(true);
+        self.is_owed.send_replace(false);
     }
 }

@@ -15,6 +15,7 @@ enum Next {
     Parent,
     TypeDefinition,
     Child(String),
+    Nothing,
 }
 
 /// Every node manager is asked about every node.
@@ -29,7 +30,9 @@ pub fn browse(catalog: &Catalog, types: &DefaultTypeTree, nodes: &mut [BrowseNod
         }
         let Some(place) = place else { continue };
         let from = node.take_continuation_point().map_or(Next::Parent, |next| *next);
-        if let Some(next) = fill(catalog, types, node, place, from, &mut budget) {
+        let next = fill(catalog, types, node, place, from, &mut budget);
+        // After a full page the library would go on with another manager, which lacks the node.
+        if let Some(next) = next.or((node.remaining() == 0).then_some(Next::Nothing)) {
             node.set_next_continuation_point(Box::new(next));
         }
     }
@@ -57,7 +60,11 @@ fn fill(
             return Some(Next::TypeDefinition);
         }
     }
-    let first = if let Next::Child(name) = &from { name } else { "" };
+    let first = match &from {
+        Next::Parent | Next::TypeDefinition => "",
+        Next::Child(name) => name,
+        Next::Nothing => return None,
+    };
     for child in place.children(catalog, first) {
         // Siblings are alike, so a filter that rejects one rejects them all.
         let down = child.metadata().into_ref_desc(true, ReferenceTypeId::Organizes);

@@ -31,7 +31,7 @@ use self::sessions::Sessions;
 
 const NAMESPACE_URI: &str = "urn:plantmesh:tags";
 /// It follows the standard's namespace and the server's own.
-const NAMESPACE: u16 = 2;
+pub const NAMESPACE: u16 = 2;
 
 /// Must come before any other node manager of ours, for the sake of the namespace's index.
 pub fn configure(builder: ServerBuilder, node: &Node) -> ServerBuilder {
