@@ -24,6 +24,8 @@ NAMESPACE = "urn:example:press"
 COUNT_PERIOD_S = 0.02
 TICK_S = 0.01
 CREATE_TIME_S = 0.02
+# Longer than the period of a client's other requests.
+BROWSE_TIME_S = 1.2
 OVERFLOW = 0x480
 Codes, Ids = ua.StatusCodes, ua.ObjectIds
 NO_LIMIT = 1 << 30
@@ -42,6 +44,9 @@ class Faults:
     service_level: int = 255
     lag_counts: int = 0
     publishing_ms_min: int = 0
+    sampling_ms_min: int = 0
+    # The constants are Int32, which may be enumerations, and the answer to that is slow.
+    has_slow_types: bool = False
     stalls_new_sessions: bool = False
     stated_items_per_call: int = 0
     items_in_flight_max: int = NO_LIMIT
@@ -167,7 +172,8 @@ class Plc:
             return ua.DataValue(None, ua.StatusCode(Codes.BadNodeIdUnknown))
         count = int(time.time() / COUNT_PERIOD_S) - self.faults.lag_counts
         stamp = datetime.fromtimestamp(count * COUNT_PERIOD_S, timezone.utc)
-        value = ua.Variant(count if node.Identifier == "Count" else 1.5)
+        constant = ua.Variant(1, ua.VariantType.Int32) if self.faults.has_slow_types else ua.Variant(1.5)
+        value = ua.Variant(count) if node.Identifier == "Count" else constant
         return ua.DataValue(value, SourceTimestamp=stamp)
 
     async def run(self) -> None:
@@ -300,6 +306,11 @@ class Processor(UaProcessor):
         self.own_session()
         return {"Results": [self.plc.value(read.NodeId) for read in asked.NodesToRead]}
 
+    async def Browse(self, asked: ua.BrowseParameters) -> dict[str, Any]:
+        await asyncio.sleep(BROWSE_TIME_S)
+        self.plc.tally["browsed"] += 1
+        return {"Results": [ua.BrowseResult() for _ in asked.NodesToBrowse]}
+
     async def CreateSubscription(self, asked: ua.CreateSubscriptionParameters) -> dict[str, Any]:
         subscriptions, faults, number = self.own_session().subscriptions, self.plc.faults, next(ids)
         interval_ms = max(asked.RequestedPublishingInterval, faults.publishing_ms_min)
@@ -338,7 +349,7 @@ class Processor(UaProcessor):
             code = plc.refusal("BadMonitoredItemFilterUnsupported")
         else:
             subscription.items[number] = Item(node, asked)
-        revised = (asked.SamplingInterval, asked.QueueSize)
+        revised = (max(asked.SamplingInterval, plc.faults.sampling_ms_min), asked.QueueSize)
         return ua.MonitoredItemCreateResult(ua.StatusCode(code), number, *revised)
 
     async def DeleteMonitoredItems(self, asked: Any) -> dict[str, Any]:

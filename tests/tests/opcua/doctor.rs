@@ -72,6 +72,7 @@ fn faults_of_clocks_certificates_sources_and_links_are_named_with_their_cures() 
         source("lacking", &plc.endpoint, open, "Vanished"),
         source("closed", &closed, open, "Count"),
         source("nameless", "opc.tcp://plc.invalid", open, "Count"),
+        source("orphan", &plc.endpoint, "cell = 'empty'", "Count"),
         source("secured", &plc.endpoint, "", "Count"),
         source("guarded", &plc.endpoint, login, "Count"),
         format!(
@@ -107,6 +108,7 @@ fn faults_of_clocks_certificates_sources_and_links_are_named_with_their_cures() 
             "broken sources: Source nameless is down…does not resolve",
             "broken sources: Source secured is down…does not offer the security…set `security`",
             "broken sources: Source guarded is down…password",
+            "broken sources: Source orphan is read by no node…cell empty…correct `cell`",
             "ok streams",
         ],
     );

@@ -1,5 +1,6 @@
 //! A PLC that takes only so much.
 
+use plantmesh_tests::wait_until;
 use serde_json::json;
 
 use super::{Bench, assert_has};
@@ -9,14 +10,16 @@ use super::{Bench, assert_has};
 fn nodes_that_start_together_share_a_limit_on_items_in_flight() {
     let mut bench = Bench::of(&["a", "b", "c"]);
     bench.plc.set(json!({"items_in_flight_max": 70, "stated_items_per_call": 200}));
+    bench.plc.set(json!({"has_slow_types": true}));
     bench.plc.switch_on();
     bench.deploy_cleanly(299, "");
+    wait_until("each node's question about types", || bench.plc.figure("browsed") == 3);
     assert!(bench.plc.figure("BadTooManyOperations") >= 6);
     let figures = ["items", "CreateSession", "items_per_call_peak", "requests_outstanding_peak"];
     assert_eq!(figures.map(|name| bench.plc.figure(name)), [900, 3, 200, 1]);
 
     // Another node's findings reach the one that was asked.
-    bench.plc.set(json!({"missing": ["T7"]}));
+    bench.plc.set(json!({"missing": ["T7"], "has_slow_types": false}));
     let sources = bench.deploy(9, "");
     assert_has(sources[0]["warnings"][0].as_str().unwrap(), &["on a, b, c", "9 of 10", "T7"]);
 }

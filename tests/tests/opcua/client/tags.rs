@@ -61,10 +61,15 @@ fn a_deadband_is_applied_or_done_without_and_a_queue_overflow_is_counted() {
     assert!(counts.windows(2).all(|pair| pair[1] - pair[0] >= 10), "{counts:?}");
     assert_eq!((bench.source().detail, bench.source().queue_overflows), (None, 0));
 
-    bench.plc.set(json!({"refuses_deadband": true, "publishing_ms_min": 150}));
+    bench
+        .plc
+        .set(json!({"refuses_deadband": true, "publishing_ms_min": 150, "sampling_ms_min": 50}));
     bench.deploy_cleanly(1, "deadband = 1e9\nqueue-size = 2");
     assert_eq!(bench.plc.figure("BadMonitoredItemFilterUnsupported"), 2);
     next_counts(&mut subscriber);
     bench.wait_for_source("an overflow", |source| source.queue_overflows > 0);
     assert_has(&bench.status_text(), &["refused the deadband of 2", "queue overflow"]);
+    let findings =
+        ["has dropped changes", "Raise `queue-size`", "every 50 ms on node a, not 20 ms"];
+    assert_has(&bench.node().plantmesh(&["doctor"]).stdout, &findings);
 }

@@ -48,6 +48,18 @@ impl Pace {
     }
 }
 
+/// Keeps the requests of a session's concurrent jobs apart, since a PLC's limit may cover all that
+/// are outstanding.
+#[derive(Default)]
+pub struct Turns(tokio::sync::Mutex<()>);
+
+impl Turns {
+    pub async fn take<T>(&self, requests: impl Future<Output = T>) -> T {
+        let _turn = self.0.lock().await;
+        requests.await
+    }
+}
+
 /// Random, so that the nodes of a cell take turns.
 pub async fn wait_while_busy() {
     tokio::time::sleep(Duration::from_millis(rand::random_range(25..175))).await;

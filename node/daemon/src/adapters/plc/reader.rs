@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use super::connection::Connection;
 use super::items::Items;
 use super::orphans::Orphans;
-use super::pace::Pace;
+use super::pace::{Pace, Turns};
 use super::succession::Ticket;
 use super::types::Types;
 use super::{Dialer, subscription};
@@ -117,14 +117,14 @@ impl Line<'_> {
         ticket.forget_predecessors();
         let quiet_limit = granted.quiet_limit();
         tags.connected(Granted { endpoint: self.number, ..granted });
-        let types = Types::new(tags, items.namespaces.clone());
+        let (types, turns) = (Types::new(tags, items.namespaces.clone()), Turns::default());
         tokio::select! {
             biased;
             () = ticket.ended() => Ok(()),
             () = self.until(|endpoints| endpoints.in_use() != Some(self.number)) => Ok(()),
             Err(error) = subscription::receive(session, tags, &types, quiet_limit) => Err(error),
-            Err(error) = self.tend(session, items, &types) => Err(error),
-            never = types.learn(session) => match never {},
+            Err(error) = self.tend(session, items, &types, &turns) => Err(error),
+            never = types.learn(session, &turns) => match never {},
         }
     }
 
@@ -148,20 +148,21 @@ impl Line<'_> {
         Ok((items, granted))
     }
 
-    /// All that is asked of the PLC beside publishing, one request at a time.
+    /// The periodic checks and retries.
     async fn tend(
         &self,
         session: &Session,
         mut items: Items<'_>,
         types: &Types<'_>,
+        turns: &Turns,
     ) -> Result<Infallible> {
         loop {
             for _ in 0..2 {
                 sleep(LEVEL_PERIOD).await;
                 // Whether the link lives is for the subscription to show.
-                _ = self.ask_level(session).await;
+                _ = turns.take(self.ask_level(session)).await;
             }
-            items.tend(&self.reader.tags, types).await?;
+            turns.take(items.tend(&self.reader.tags, types)).await?;
         }
     }
 

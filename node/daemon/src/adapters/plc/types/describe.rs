@@ -10,7 +10,8 @@ use plantmesh_core::types::{DataType, Definition, Field, Member};
 use plantmesh_pubsub::NodeId;
 
 use super::super::convert::{our_node_id, their_node_id};
-use super::super::subscription::asks_for_less;
+use super::super::pace::Turns;
+use super::super::subscription::{asks_for_less, read_namespaces};
 
 pub const ITEMS_PER_REQUEST_MAX: usize = 200;
 
@@ -19,14 +20,19 @@ const ATTRIBUTES: [AttributeId; 3] =
 
 /// Sends one request at a time, and smaller ones once the PLC has refused one as too large.
 pub struct Asker<'a> {
-    pub session: &'a Session,
+    session: &'a Session,
+    turns: &'a Turns,
     batch_size: usize,
     has_enumerations: Option<bool>,
 }
 
 impl<'a> Asker<'a> {
-    pub fn new(session: &'a Session) -> Self {
-        Self { session, batch_size: ITEMS_PER_REQUEST_MAX, has_enumerations: None }
+    pub fn new(session: &'a Session, turns: &'a Turns) -> Self {
+        Self { session, turns, batch_size: ITEMS_PER_REQUEST_MAX, has_enumerations: None }
+    }
+
+    pub async fn namespaces(&self) -> Result<Vec<String>> {
+        self.turns.take(read_namespaces(self.session)).await
     }
 
     /// Whether the PLC may have any of its own. If not, no Int32 tag needs a request.
@@ -80,7 +86,7 @@ impl<'a> Asker<'a> {
         let points: Vec<_> = points.filter(|point| !point.is_null_or_empty()).collect();
         if !points.is_empty() {
             // They end with the session at the latest.
-            let _ = session.browse_next(true, &points).await;
+            let _ = self.turns.take(session.browse_next(true, &points)).await;
         }
         Ok(pages)
     }
@@ -98,7 +104,7 @@ impl<'a> Asker<'a> {
         while answers.len() < items.len() {
             let end = items.len().min(answers.len() + self.batch_size);
             let batch = &items[answers.len()..end];
-            match send(batch).await {
+            match self.turns.take(send(batch)).await {
                 Ok(more) => {
                     ensure!(more.len() == batch.len(), "it gave the wrong number of results");
                     answers.extend(more);

@@ -16,7 +16,8 @@ use plantmesh_pubsub::DataValue;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use super::{convert, subscription};
+use super::convert;
+use super::pace::Turns;
 use describe::Asker;
 
 const RETRY_MIN: Duration = Duration::from_millis(250);
@@ -56,8 +57,8 @@ impl<'a> Types<'a> {
     }
 
     /// Must run in the task that stores the admitted values, so that a tag's values stay in order.
-    pub async fn learn(&self, session: &Session) -> Infallible {
-        let mut asker = Asker::new(session);
+    pub async fn learn(&self, session: &Session, turns: &Turns) -> Infallible {
+        let mut asker = Asker::new(session, turns);
         let mut retry = RETRY_MIN;
         loop {
             while !self.gate.lock().has_questions() {
@@ -97,7 +98,7 @@ impl<'a> Types<'a> {
             return Ok(answers);
         }
         // A PLC may add namespaces while it runs.
-        let namespaces = subscription::read_namespaces(asker.session).await?;
+        let namespaces = asker.namespaces().await?;
         ensure!(namespaces.starts_with(&self.namespaces), "it renumbered its namespaces");
         let tags = &self.tags.source().tags;
         let node = |index: usize| {
