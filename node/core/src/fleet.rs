@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plantmesh_mesh::documents::{Entries, Serial, Shelf};
-use plantmesh_mesh::{Mesh, NodeId};
+use plantmesh_mesh::{Member, Mesh, NodeId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::publishing::{Activity, Role};
-use crate::report::{NodeState, SourceStatus};
+use crate::report::{NodeState, SourceState, SourceStatus};
 
 const ENTRY: &str = "heartbeat";
 /// A document keeps every change, so a new generation starts when either limit is reached.
@@ -86,6 +86,22 @@ fn judge(announced: Option<Edition>, held: Option<Edition>, is_settled: bool) ->
         None if is_settled => NodeState::Dead,
         _ => NodeState::Stale,
     }
+}
+
+pub(crate) fn is_cell_peer(mesh: &Mesh, member: &Member) -> bool {
+    let me = mesh.me();
+    member.id() != me.id() && member.is_working() && member.profile.cell == me.profile.cell
+}
+
+/// Whether another node of this cell is known to be dead, or not to be connected to the source.
+pub fn is_unread_by_a_peer(mesh: &Mesh, source: &str) -> bool {
+    let is_read = |it: &SourceStatus| it.name == source && it.state == SourceState::Connected;
+    let roster = mesh.roster().borrow().clone();
+    roster.members().filter(|member| is_cell_peer(mesh, member)).any(|member| {
+        let sighting = look_up(mesh, member.id());
+        let lacks = |heartbeat: &Heartbeat| !heartbeat.sources.iter().any(is_read);
+        sighting.state == NodeState::Dead || sighting.current().is_some_and(lacks)
+    })
 }
 
 /// Each fires when a member's heartbeat changes.

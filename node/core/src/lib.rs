@@ -29,6 +29,7 @@ pub mod types;
 mod warnings;
 
 pub use deployment::{DeployError, HistoryError};
+pub use fleet::is_unread_by_a_peer;
 pub use handover::DutyError;
 pub use node::Node;
 pub use server_set::ServerAddress;

@@ -147,12 +147,11 @@ impl Node {
             let Sighting { last, is_running, .. } = fleet::look_up(&self.mesh, member.id());
             Some((member.id(), last.filter(|_| is_running)?))
         };
-        roster.members().filter(|member| self.is_cell_peer(member)).filter_map(alive).collect()
-    }
-
-    pub(crate) fn is_cell_peer(&self, member: &Member) -> bool {
-        let me = self.mesh.me();
-        member.id() != me.id() && member.is_working() && member.profile.cell == me.profile.cell
+        roster
+            .members()
+            .filter(|member| fleet::is_cell_peer(&self.mesh, member))
+            .filter_map(alive)
+            .collect()
     }
 
     fn heartbeat(&self) -> Heartbeat {

@@ -187,6 +187,6 @@ impl Node {
             let sighting = fleet::look_up(&self.mesh, member.id());
             sighting.state == NodeState::Stale && !sighting.is_running
         };
-        roster.members().filter(|member| self.is_cell_peer(member)).any(is_awaited)
+        roster.members().filter(|member| fleet::is_cell_peer(&self.mesh, member)).any(is_awaited)
     }
 }

@@ -89,7 +89,7 @@ pub async fn run(args: Args, dir: &DataDir, json: bool) -> Result<()> {
     let mesh = Mesh::start(threads.host(), storage, quic, options).await?;
     let pki = Pki::start(&mesh);
     let dialer = Dialer::new(mesh.clone(), pki.clone());
-    let orphans = Orphans::recall(mesh.storage())?;
+    let orphans = Orphans::recall(&mesh)?;
     let ports = Arc::new(SystemPorts::new(threads.host(), dialer.clone(), orphans));
     let earlier = crate::offline_audit::waiting(dir);
     let node = Node::start_after(mesh.clone(), ports.clone(), earlier).await?;

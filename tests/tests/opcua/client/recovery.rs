@@ -130,6 +130,36 @@ fn data_returns_within_three_seconds_of_each_of_ten_restarts() {
     assert_eq!([bench.plc.figure("CreateSubscription"), bench.plc.figure("items")], [11, 21]);
 }
 
+/// Kills the last node four times, which must make it wait.
+fn crash_again_and_again(bench: &mut Bench) {
+    let index = bench.cluster.nodes.len() - 1;
+    let (node, mut held_back) = (&mut bench.cluster.nodes[index], 0);
+    for _ in 0..4 {
+        node.kill();
+        node.start();
+        let mut status = node.wait_for_status("a session, or a reason to wait", |status| {
+            let sources = &status.nodes[index].sources;
+            sources.iter().any(|it| it.state == SourceState::Connected || it.detail.is_some())
+        });
+        if let Some(detail) = status.nodes[index].sources.remove(0).detail {
+            assert_has(&detail, &["keeps being killed"]);
+            held_back += 1;
+        }
+    }
+    assert!(held_back > 0);
+}
+
+#[test]
+fn a_node_that_waits_after_crashes_connects_once_its_cell_needs_it() {
+    let mut bench = Bench::of(&["a", "b"]);
+    bench.plc.switch_on();
+    bench.deploy_cleanly(1, "");
+    crash_again_and_again(&mut bench);
+    bench.cluster.nodes[0].terminate();
+    // Had it waited on, one of its three old sessions would have timed out first.
+    wait_until("a fourth session of node b", || bench.plc.figure("sessions") == 4);
+}
+
 /// Field case 20.
 #[test]
 fn a_node_that_crashes_again_and_again_leaves_a_session_for_the_hmi() {
@@ -137,19 +167,7 @@ fn a_node_that_crashes_again_and_again_leaves_a_session_for_the_hmi() {
     bench.plc.set(json!({"sessions_max": 4}));
     bench.plc.switch_on();
     bench.deploy_cleanly(1, "");
-    let mut held_back = 0;
-    for _ in 0..4 {
-        bench.cluster.nodes[0].kill();
-        bench.cluster.nodes[0].start();
-        let source = bench.wait_for_source("a session, or a reason to wait", |source| {
-            source.state == SourceState::Connected || source.detail.is_some()
-        });
-        if let Some(detail) = source.detail {
-            assert_has(&detail, &["keeps being killed"]);
-            held_back += 1;
-        }
-    }
-    assert!(held_back > 0);
+    crash_again_and_again(&mut bench);
     bench.wait_until_all_are_read();
     let figures = ["sessions_peak", "BadTooManySessions", "session_timeout_ms"];
     assert_eq!(figures.map(|name| bench.plc.figure(name)), [3, 0, 10_000]);
