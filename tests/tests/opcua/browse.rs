@@ -11,9 +11,7 @@ const NAMESPACE: &str = "nsu=urn:example:a%3Bb%25";
 fn an_awkward_server_becomes_a_tags_file_that_validates() {
     let (machine, port) = (Machine::loopback(), Port::reserve());
     let url = format!("opc.tcp://{}:{}", machine.ip, port.number);
-    let browse = |flags: &[&str]| {
-        machine.plantmesh(&[&["browse", &url, "--security", "none"], flags].concat())
-    };
+    let browse = |flags: &[&str]| machine.plantmesh(&[&["browse", &url], flags].concat());
     browse(&[]).assert_refused(&["cannot reach", &url]);
     let mut plc = machine.start_peer("browsed_plc.py", &[&url]);
     wait_for("the PLC to listen", || {
@@ -45,6 +43,7 @@ _=1+1,N;i=10,Double
         "skipped 1 (`Line.Locked`): the server does not list what is below (BadUserAccessDenied)",
         "skipped 1 (`Line.Secret`): this user may not read",
         "`Line.Force.Unit`): properties are listed only with --properties",
+        "Browsing without security, since the server offers no other way",
         "Found 111 tags.",
     ] {
         assert!(all.stderr.contains(report), "{report:?} is not in:\n{}", all.stderr);
@@ -74,13 +73,13 @@ _=1+1,N;i=10,Double
     let names = part["tags"].as_array().unwrap().iter().map(|tag| &tag["name"]);
     assert_eq!(Vec::from_iter(names), ["Force", "Force.Peak", "Force.Unit"]);
     assert_eq!(part["tags"][0], json!({"name": "Force", "node": root, "type": "Double"}));
-    let server = browse(&["--root", "i=2256"]);
+    let server = browse(&["--root", "i=2256", "--security", "none"]);
     assert!(server.success().contains("\nServerStatus.State,i=2259,Int32\n"), "{server:?}");
 
     browse(&["--root", "ns=2;s=Nothing"]).assert_refused(&["no node `ns=2;s=Nothing`", "--root"]);
     browse(&["--root", "Line"]).assert_refused(&["is not a node id"]);
     browse(&["--root", "ns=2;s=Locked"]).assert_refused(&["no variables", "BadUserAccessDenied"]);
     browse(&["--root", "ns=2;s=Endless"]).assert_refused(&["empty pages"]);
-    machine.plantmesh(&["browse", &url]).assert_refused(&["runs on a node", "--security none"]);
+    browse(&["--security", "sign-and-encrypt"]).assert_refused(&["runs on a node"]);
     machine.plantmesh(&["browse", "plc:4840"]).assert_refused(&["must start with opc.tcp://"]);
 }

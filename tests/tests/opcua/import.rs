@@ -113,7 +113,12 @@ fn kepware_is_read_through_its_own_server() {
     assert_imports(&text, &KEPWARE, &plant, &notes);
     assert_imports(&text.replace(',', ";"), &KEPWARE, &plant, &notes);
     assert_imports(&text.replace(",500,", ",500.0,"), &KEPWARE, &plant, &notes);
-    import(&text, &ENDPOINT).assert_refused(&["--channel", "--device"]);
+    import(&text, &[]).assert_refused(&["--endpoint", "--channel", "--device"]);
+    let unnamed = import(&text, &ENDPOINT);
+    assert_eq!(plant_of(&unnamed).sources[0].tags[0].node, "ns=2;s=CHANNEL.DEVICE.Batch");
+    for cure in ["replace `CHANNEL`", "--channel NAME", "replace `DEVICE`", "--device NAME"] {
+        assert!(unnamed.stderr.contains(cure), "{}", unnamed.stderr);
+    }
 }
 
 #[test]

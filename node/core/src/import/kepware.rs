@@ -14,15 +14,26 @@ pub const HEADER: [&str; 2] = ["Tag Name", "Address"];
 const COLUMNS: [&str; 5] = ["Tag Name", "Data Type", "Scan Rate", "Scaling", "Scaled Data Type"];
 
 pub fn read(text: &str, options: &Options, listing: &mut Listing) -> Result<(), Problem> {
-    let (Some(_), Some(channel), Some(device)) =
-        (&options.endpoint, &options.channel, &options.device)
-    else {
+    if options.endpoint.is_none() {
         return Err(Problem::new(
             "Kepware's CSV holds a driver's addresses, and names no server, channel or device",
             "add --endpoint opc.tcp://HOST:49320 --channel NAME --device NAME, with the names that \
              Kepware shows above the tags",
         ));
-    };
+    }
+    // Kepware's usual names are no safe guess: they could lead to another device's values.
+    let [channel, device] =
+        [("channel", &options.channel), ("device", &options.device)].map(|(part, name)| {
+            name.clone().unwrap_or_else(|| {
+                let placeholder = part.to_uppercase();
+                let cause = format!(
+                    "it does not name Kepware's {part}, so no tag can be read until you replace \
+                 `{placeholder}` in the node ids, or import again with --{part} NAME"
+                );
+                listing.notes.add(NoteKind::Added, "the file", cause);
+                placeholder
+            })
+        });
     let (header, rows) = sheet::rows(text, &HEADER);
     header.ignore_all_but(&COLUMNS, &mut listing.notes);
     let columns = COLUMNS.map(|heading| header.column(heading));
@@ -56,7 +67,7 @@ pub fn read(text: &str, options: &Options, listing: &mut Listing) -> Result<(), 
         let name = Some(name.to_owned());
         items.push(Item { entry, name, node, data_type, sampling, ..Item::default() });
     }
-    let (entry, name) = ("the file".into(), Some(device.clone()));
+    let (entry, name) = ("the file".into(), options.device.clone());
     listing.servers.push(Server { entry, name, items, ..Server::default() });
     Ok(())
 }

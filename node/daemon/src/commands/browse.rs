@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::StreamExt;
 use plantmesh_core::diagnostic::printable;
 use plantmesh_core::plant::Security;
 use plantmesh_core::plant::catalogue::{Catalogue, Request};
 
-use crate::adapters::plc::{Dialer, Progress};
+use crate::adapters::plc::{Dialer, Progress, offered_modes};
 use crate::admin::browse::{Step, steps};
 use crate::admin::client::Target;
 use crate::terminal::{self, counted};
@@ -24,15 +24,10 @@ pub struct Args {
     #[arg(value_name = "URL")]
     endpoint: String,
 
-    /// With `none` and no user, this needs no running node
-    #[arg(
-        long,
-        value_name = "MODE",
-        default_value = Security::default().name(),
-        value_parser = PossibleValuesParser::new(Security::ALL.map(Security::name))
-            .try_map(|name| Security::named(&name).ok_or("no such mode")),
-    )]
-    security: Security,
+    /// With `none` and no user, this needs no running node [default: sign-and-encrypt; without a
+    /// user, `none` where only that can work]
+    #[arg(long, value_name = "MODE", value_parser = security_mode())]
+    security: Option<Security>,
 
     /// The user name on the server [default: anonymous]
     #[arg(long, requires = "password_secret")]
@@ -54,22 +49,52 @@ pub struct Args {
     target: Target,
 }
 
+pub(super) fn security_mode() -> impl TypedValueParser<Value = Security> {
+    PossibleValuesParser::new(Security::ALL.map(Security::name))
+        .try_map(|name| Security::named(&name).ok_or("no such mode"))
+}
+
 pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
     let Args { endpoint, security, user, password_secret, root, properties, target } = args;
+    let may_be_unsecured = security.is_none() && user.is_none();
+    let security = security.unwrap_or_default();
     let request = Request { endpoint, security, user, password_secret, root, properties };
     let request =
         request.checked().map_err(|problem| anyhow!("{}; {}", problem.cause, problem.cure))?;
-    let catalogue = if request.security.is_none() && request.user.is_none() {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let here = || {
         let _inside = runtime.enter();
+        let request = Request { security: Security::None, ..request.clone() };
         let mut steps = Box::pin(steps(Dialer::default(), request));
-        follow(std::iter::from_fn(|| runtime.block_on(steps.next()).map(Ok)))?
-    } else {
-        let steps = target.client(dir).and_then(|client| client.browse(&request));
-        follow(steps.context(
-            "a browse with security or a user runs on a node (--security none needs no node)",
-        )?)?
+        follow(std::iter::from_fn(|| runtime.block_on(steps.next()).map(Ok)))
     };
+    let unsecured = |reason: &str| {
+        terminal::note(format_args!(
+            "Browsing without security, since {reason}. To read it in the same way, give `import` \
+             the flag `--security none`."
+        ));
+        here()
+    };
+    // An anonymous browse gives nothing away, so it may take the server's unsigned word.
+    let offered = may_be_unsecured.then(|| runtime.block_on(offered_modes(&request.endpoint)));
+    let catalogue = match offered {
+        None if request.security.is_none() && request.user.is_none() => here(),
+        Some(Ok(modes)) if !modes.is_empty() && modes.iter().all(|mode| mode.is_none()) => {
+            unsecured("the server offers no other way")
+        }
+        offered => match (target.client(dir).and_then(|client| client.browse(&request)), offered) {
+            (Ok(steps), _) => follow(steps),
+            (Err(_), Some(Err(unreachable))) => {
+                Err(anyhow!(printable(&format!("{unreachable:#}"))))
+            }
+            (Err(error), Some(Ok(modes))) if modes.contains(&Security::None) => {
+                unsecured(&format!("no node would browse it securely ({error:#})"))
+            }
+            (Err(error), _) => {
+                Err(error.context("a browse with security or a user runs on a node"))
+            }
+        },
+    }?;
 
     catalogue.describe_skipped().for_each(terminal::note);
     ensure!(

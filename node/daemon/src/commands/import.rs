@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use plantmesh_core::diagnostic::printable;
 use plantmesh_core::import::{self, FILE_BYTES_MAX, Failure, Note, NoteKind, Options};
 use plantmesh_core::plant::Security;
 
-use super::{export, validate};
+use super::{browse, export, validate};
 use crate::terminal::{self, counted};
 
 #[derive(clap::Args)]
@@ -29,12 +28,7 @@ pub struct Args {
     name: Option<String>,
 
     /// [default: as in the file, or else sign-and-encrypt]
-    #[arg(
-        long,
-        value_name = "MODE",
-        value_parser = PossibleValuesParser::new(Security::ALL.map(Security::name))
-            .try_map(|name| Security::named(&name).ok_or("no such mode")),
-    )]
+    #[arg(long, value_name = "MODE", value_parser = browse::security_mode())]
     security: Option<Security>,
 
     /// The user name on the server [default: as in the file, or else anonymous]

@@ -11,7 +11,7 @@ use opcua::client::transport::TransportPollResult;
 use opcua::client::{Client, ClientBuilder, Session};
 use opcua::types::{ByteString, EndpointDescription, MessageSecurityMode, NodeId};
 use parking_lot::Mutex;
-use plantmesh_core::plant::Source;
+use plantmesh_core::plant::{Security, Source};
 use plantmesh_core::report::describe_clock_skew;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -135,6 +135,12 @@ impl Connection {
         };
         let _ = timeout(CLOSE_TIMEOUT, goodbye).await;
     }
+}
+
+/// The modes of a server's endpoints. It takes no session, and nothing vouches for the answer.
+pub async fn offered_modes(url: &str) -> Result<Vec<Security>> {
+    let tcp = Tcp { url: url.to_owned(), own: None, on_skew: Arc::new(|_| {}) };
+    Ok(discover(&client()?, &tcp).await?.iter().filter_map(offer::mode).collect())
 }
 
 /// How long to wait for each step of connecting.

@@ -86,7 +86,7 @@ fn hides_password(security: Security, login: &UserTokenPolicy) -> bool {
     }
 }
 
-fn mode(endpoint: &EndpointDescription) -> Option<Security> {
+pub fn mode(endpoint: &EndpointDescription) -> Option<Security> {
     match endpoint.security_mode {
         MessageSecurityMode::None => Some(Security::None),
         MessageSecurityMode::Sign => Some(Security::Sign),
@@ -103,7 +103,7 @@ fn describe(offered: &[EndpointDescription]) -> String {
     let describe = |endpoint: &EndpointDescription| {
         let (mode, uri) = (mode(endpoint)?.name(), endpoint.security_policy_uri.as_ref());
         Some(match SecurityPolicy::from_uri(uri) {
-            SecurityPolicy::None => mode.to_owned(),
+            SecurityPolicy::None => format!("`{mode}` (unsecured)"),
             SecurityPolicy::Unknown => format!("{mode} with {} (unknown)", quoted(uri)),
             policy if POLICIES.contains(&policy) => format!("{mode} with {policy}"),
             policy => format!("{mode} with {policy} (deprecated)"),
