@@ -101,9 +101,9 @@ fn wait_for_source(node: &Node, name: &str, state: SourceState, words: &[&str]) 
     status.nodes[0].sources.iter().find(|source| fits(source)).unwrap().clone()
 }
 
-fn wait_until_listed(node: &Node, thumbprint: &str) {
+fn wait_until_listed(node: &Node, text: &str) {
     wait_until("the certificate to be listed", || {
-        node.plantmesh(&["trust", "list", "--json"]).success().contains(thumbprint)
+        node.plantmesh(&["trust", "list", "--json"]).success().contains(text)
     });
 }
 
@@ -163,6 +163,17 @@ fn a_plc_that_demands_encryption_and_a_password_is_read_by_following_the_manual(
         &format!("gateway with the secret press-password, security sign-and-encrypt: {}", plc.url),
     );
 
+    // An operator may deploy this login again, but may not send its secret elsewhere.
+    let token = a.plantmesh(&["token", "create", "shift", "--role", "operator"]);
+    let as_operator = |line: &str| shell(a, &format!("{line} --token {}", token.success().trim()));
+    as_operator(deploy).success();
+    let moved = source.replace(&plc.url, &format!("{}/other", plc.url));
+    machine.scratch.write("moved.toml", moved);
+    as_operator("plantmesh draft load moved.toml").success();
+    for line in ["plantmesh deploy moved.toml", "plantmesh draft deploy"] {
+        as_operator(line).assert_refused(&["needs the role admin", "press-password", "/other"]);
+    }
+
     a.plantmesh(&["browse", &plc.url]).assert_refused(&["demands a user"]);
     a.plantmesh(&["browse", &plc.url, "--security", "sign"]).assert_refused(&[
         "does not offer the security sign ",
@@ -184,6 +195,7 @@ fn a_plc_that_demands_encryption_and_a_password_is_read_by_following_the_manual(
     for _ in 0..3 {
         shell(a, browse).assert_refused(&["refused the user"]);
     }
+    assert!(a.plantmesh(&["doctor"]).stdout.contains("refused the user"));
     assert_eq!(plc.counts().wrong_passwords, 2, "one for each node");
     set_password(PASSWORD);
     wait_for_source(a, "press", SourceState::Connected, &[]);
@@ -225,13 +237,19 @@ fn wrong_clocks_work_and_an_expired_certificate_needs_an_audited_exception() {
     cluster.deploy(&machine.scratch.write("plant.toml", plant.concat()));
     let down = |name, words: &[&str]| wait_for_source(node, name, SourceState::Down, words);
 
+    // Without a node, only a PLC that also takes unsecured clients can be browsed.
+    machine.plantmesh(&["browse", &fast.url]).assert_refused(&["runs on a node"]);
+    let unsecured = machine.plantmesh(&["browse", &slow.url]);
+    unsecured.assert_refused(&["Browsing without security, since no node", "demands a user"]);
+
     down("sha1", &["does not offer", "sign with Basic256 (deprecated)"]);
     down("clear", &["would take the password in clear"]);
     down("unsecured", &["not trusted yet", "clock is 10 minutes behind"]);
     down("old", &["has expired", "2001-01-01", "2011-01-01", "--allow-expired", "8 years behind"]);
     assert_eq!([&mut weak, &mut slow, &mut old].map(|plc| plc.counts().logins), [0; 3]);
-    for plc in [&mut slow, &mut fast, &mut old] {
-        wait_until_listed(node, &plc.counts().thumbprint);
+    // By name, as two sources show the same certificate and are listed one after the other.
+    for source in ["slow", "fast", "old"] {
+        wait_until_listed(node, &format!("{source:?}"));
     }
     node.plantmesh(&["trust", "accept", "slow"]).success();
     node.plantmesh(&["trust", "accept", "fast"]).success();

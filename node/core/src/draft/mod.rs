@@ -93,7 +93,7 @@ impl Node {
 
     /// What deploying the draft would change.
     pub fn diff_draft(&self) -> Result<DiffReport, DraftError> {
-        Ok(self.diff(&composed(&self.draft_base()?, &self.draft_volumes().log())?)?)
+        Ok(self.diff(&self.draft_artifact()?)?)
     }
 
     /// Returns once the change is on this node's disk.
@@ -124,6 +124,11 @@ impl Node {
             saved.or_fault().await?;
         }
         Ok(())
+    }
+
+    /// What deploying the draft would roll out.
+    pub fn draft_artifact(&self) -> Result<Artifact, DraftError> {
+        composed(&self.draft_base()?, &self.draft_volumes().log())
     }
 
     /// Deploys the draft as it is now, if its revision starts with `expected`. Its edits leave the

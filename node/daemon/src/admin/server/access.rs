@@ -117,6 +117,12 @@ impl Caller {
         Ok(self.gate.node.audit().record_write(&self.name, action).await?)
     }
 
+    /// For a request whose content needs a higher role than its route does.
+    pub(super) fn refuse_role(&self, fault: String) -> Refusal {
+        self.gate.node.audit().note_refusal(Action::new(&self.name, "role-refused", &fault));
+        Refusal::new(StatusCode::FORBIDDEN, fault)
+    }
+
     /// Who to record as the author of a change, given the name that the request asks for.
     pub(super) fn author(&self, asked: Option<String>) -> Result<String, Refusal> {
         match asked.filter(|asked| *asked != self.name) {

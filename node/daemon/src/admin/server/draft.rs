@@ -8,12 +8,12 @@ use axum::http::StatusCode;
 use axum::routing::{delete, get, post, put};
 use plantmesh_core::draft::{self, DraftChange, DraftError, DraftReport, Value};
 use plantmesh_core::report::{DeploymentReport, DiffReport};
-use plantmesh_core::tokens::Role::{Operator, Viewer};
+use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
 use serde::Deserialize;
 use tokio::runtime::Handle;
 
 use super::access::{Caller, Routes};
-use super::deployments::{artifact, aside, summary};
+use super::deployments::{artifact, aside, check_logins, summary};
 use super::{Api, FATE_UNKNOWN, Refusal, duration};
 use crate::admin::DEADLINE_DEFAULT;
 use crate::admin::draft::{DEPLOY, DIFF, DRAFT, DraftFile, EDITS, ENTRIES, EXPORT, Edited};
@@ -128,7 +128,17 @@ async fn deploy(
     let deadline = duration("deadline", query.deadline, DEADLINE_DEFAULT)?;
     let author = caller.author(query.author)?;
     to_the_end(async move {
-        let report = node.deploy_draft(&query.revision, author, deadline).await?;
+        let mut revision = query.revision;
+        if caller.role != Admin {
+            let artifact = node.draft_artifact()?;
+            if !artifact.revision().starts_with(&revision) {
+                return Err(DraftError::Changed(artifact.revision().to_owned()).into());
+            }
+            check_logins(&node, &caller, &artifact)?;
+            // Only what was checked may go out.
+            revision = artifact.revision().to_owned();
+        }
+        let report = node.deploy_draft(&revision, author, deadline).await?;
         caller.audit("draft-deploy", summary(&report)).await?;
         Ok(Json(report))
     })
