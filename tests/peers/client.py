@@ -109,6 +109,17 @@ class Peer:
     async def servers(self, url: str) -> Json:
         return plain(await Client(url, TIMEOUT_S).connect_and_find_servers())
 
+    async def servers_on_channel(self) -> Json:
+        return plain(await self.client.find_servers())
+
+    async def renew(self, without_security: str = "") -> None:
+        if without_security:
+            connection = self.client.uaclient.protocol._connection
+            connection.security_policy = security_policies.SecurityPolicyNone()
+            return await self.client.open_secure_channel(renew=True)
+        # The second request follows the first, still under the old token.
+        await asyncio.gather(self.client.open_secure_channel(renew=True), self.servers_on_channel())
+
     def node_id(self, text: str) -> ua.NodeId:
         if text.startswith("nsu="):
             uri, identifier = text[len("nsu=") :].split(";", 1)
@@ -211,6 +222,15 @@ class Peer:
         subscription, item = self.items[label]
         request = ua.SetMonitoringModeParameters(subscription, ua.MonitoringMode[mode], [item])
         return (await self.client.uaclient.set_monitoring_mode(request))[0].name
+
+    async def set_sampling(self, label: str, sampling_ms: float) -> str:
+        subscription, item = self.items[label]
+        wanted = ua.MonitoringParameters(self.labels.index(label), sampling_ms)
+        wanted.QueueSize, wanted.DiscardOldest = 100, True
+        change = ua.MonitoredItemModifyRequest(item, wanted)
+        both = ua.TimestampsToReturn.Both
+        request = ua.ModifyMonitoredItemsParameters(subscription, both, [change])
+        return (await self.client.uaclient.modify_monitored_items(request))[0].StatusCode.name
 
     async def published(self, result: ua.PublishResult) -> None:
         for data in result.NotificationMessage.NotificationData or []:

@@ -113,6 +113,11 @@ fn a_client_needs_a_trusted_certificate_and_a_user_on_every_node() {
     further.retain(|offer| !secured.contains(offer));
     assert_eq!(further, ["None None_ Anonymous"]);
 
+    let count_servers = |found: Value| found.as_array().unwrap().len();
+    wait_until("a stranger to find the set", || {
+        count_servers(client.ask(json!(["servers", a.endpoint()]))) == 3
+    });
+
     set_password(b, "add", "scada", PASSWORD);
     let scada = login(&machine, "scada", "scada", PASSWORD);
     refused(&mut client, a, &Login::default(), "BadSecurityPolicyRejected");
@@ -136,7 +141,16 @@ fn a_client_needs_a_trusted_certificate_and_a_user_on_every_node() {
     let policies = ["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"];
     for (node, policy) in cluster.nodes.iter().zip(policies) {
         enter(&mut client, node, &Login { policy: Some(policy), ..scada.clone() });
+        client.ask::<()>(json!(["renew"]));
+        wait_until("the set, on an encrypted channel", || {
+            count_servers(client.ask(json!(["servers_on_channel"]))) == 3
+        });
     }
+    let in_two_chunks = vec![format!("ns=2;s={}", "x".repeat(1000)); 70];
+    let unknown: Vec<Value> = client.ask(json!(["read", in_two_chunks, "Value", null]));
+    assert_eq!(unknown.iter().filter(|read| read["status"] == "BadNodeIdUnknown").count(), 70);
+    let downgrade = client.try_ask::<()>(json!(["renew", "without security"])).unwrap_err();
+    assert!(downgrade.contains("BadSecurityChecksFailed"), "{downgrade}");
     assert!(!b.status().warnings.iter().any(|warning| warning.contains("trust accept")));
     refused(&mut client, a, &Login { user: None, ..scada.clone() }, "BadIdentityToken");
     let signed = Login { mode: Some("Sign"), ..scada.clone() };

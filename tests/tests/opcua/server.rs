@@ -161,6 +161,10 @@ fn subscribers_see_what_the_plc_says_across_deployments_and_its_loss() {
     client.subscribe(&[&force], json!({"label": "coarse ", "deadband": 10}));
     // The default of many clients: as often as the subscription publishes.
     client.subscribe(&[&force], json!({"label": "lazy ", "sampling_ms": -1}));
+    client.subscribe(&[&count], json!({"label": "latest ", "queue": 1, "publishing_ms": 500}));
+    client.subscribe(&[&force], json!({"label": "edited ", "sampling_ms": 3_600_000}));
+    let [latest, edited] = [format!("latest {count}"), format!("edited {force}")];
+    assert_eq!(client.ask::<String>(json!(["set_sampling", edited, 30])), "Good");
     let [slow, coarse, lazy] =
         [format!("slow {count}"), format!("coarse {force}"), format!("lazy {force}")];
 
@@ -175,16 +179,22 @@ fn subscribers_see_what_the_plc_says_across_deployments_and_its_loss() {
         (0.0, "BadOutOfService"),
         (7.0, "Good"),
     ];
+    let mut said = vec![essence(&operator.read(&on_plc("Force")))];
     for (second, (value, status)) in steps.into_iter().enumerate() {
         let time = format!("2099-01-01T00:00:0{second}.000250+00:00");
         let order = json!(["write", on_plc("Force"), "Double", value, status, time]);
         assert_eq!(operator.ask::<String>(order), "Good");
         let expected = essence(&operator.read(&on_plc("Force")));
         assert_eq!((&*expected.2, expected.3.as_ref()), (status, Some(&time)));
-        for item in [&force, &lazy] {
+        for item in [&force, &lazy, &edited] {
             client.wait_for_change(item, |change| essence(change) == expected);
         }
         assert_eq!(essence(&client.read(&force)), expected);
+        said.push(expected);
+    }
+    for item in [&force, &lazy, &edited] {
+        assert_eq!(Vec::from_iter(client.changes(item).iter().map(essence)), said, "{item}");
+        assert!(client.changes(item).iter().all(|change| change.flags == 0), "{item}");
     }
     client.wait_for_change(&coarse, |change| change.value == 7.0);
     let numbers = client.changes(&coarse).iter().filter_map(|change| change.value.as_f64());
@@ -198,13 +208,16 @@ fn subscribers_see_what_the_plc_says_across_deployments_and_its_loss() {
     assert_eq!(client.changes(&force).last().unwrap().value, 7.0);
     assert_eq!(client.ask::<String>(json!(["set_mode", force, "Reporting"])), "Good");
     let resumed = client.wait_for_change(&force, |change| change.value == 8.0);
-    assert!([None, after_step.3].contains(&resumed.source_time), "{resumed:?}");
+    assert_eq!(essence(&resumed), after_step);
 
     wait_until("three slow samples", || client.changes(&slow).len() >= 3);
+    wait_until("three of the latest", || client.changes(&latest).len() >= 3);
     let [all, sampled] = [&count, &slow].map(|item| client.changes(item).to_vec());
     assert!(all.windows(2).all(|pair| pair[0].value.as_i64() < pair[1].value.as_i64()));
     assert!(all.len() > 2 * sampled.len(), "{} and {}", all.len(), sampled.len());
-    assert!(all.iter().all(|change| change.flags & OVERFLOW == 0));
+    let latest = client.changes(&latest).to_vec();
+    assert!(all.len() > 2 * latest.len(), "{} and {}", all.len(), latest.len());
+    assert!(all.iter().chain(&latest).all(|change| change.flags & OVERFLOW == 0));
 
     deploy(&cluster, &plc, &[("press", &["Count", "Force", "Recipe"])]);
     client.wait_for_change(&offset, |change| change.status == "BadNodeIdUnknown");

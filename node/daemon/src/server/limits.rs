@@ -10,6 +10,11 @@ pub const SAMPLING_MAX: Duration = Duration::from_hours(1);
 /// In one response, over all its nodes. Continuation points lead to the rest.
 pub const CHILDREN_PER_BROWSE_MAX: usize = 10_000;
 
+pub const TOKEN_LIFETIME_MS_MAX: u32 = 300_000;
+/// The library ends a channel, renewed or not, 4/3 as many *seconds* after it opened: eleven years.
+/// It keeps every old key for as many milliseconds, so this must not be much longer.
+pub const TOKEN_LIFETIME_MS_OF_LIBRARY: u32 = 3 * 86_400_000;
+
 const OPERATIONS_MAX: usize = 10_000;
 const MESSAGE_BYTES_MAX: usize = 16 << 20;
 /// Part 6 lets a client choose chunks this small.
@@ -20,6 +25,7 @@ pub fn apply(builder: ServerBuilder) -> ServerBuilder {
     let mut builder = builder
         .max_sessions(100)
         .max_session_timeout_ms(60_000)
+        .max_secure_channel_token_lifetime_ms(TOKEN_LIFETIME_MS_OF_LIBRARY)
         .max_message_size(MESSAGE_BYTES_MAX)
         .max_chunk_count(MESSAGE_BYTES_MAX / CHUNK_BYTES_MIN)
         // Above the operation limits, so that a request which passes one is told so.

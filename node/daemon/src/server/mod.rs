@@ -3,6 +3,7 @@
 //! It has a thread of its own, so neither its start nor its clients can delay a lease heartbeat or
 //! a publisher.
 
+mod body;
 mod health;
 mod limits;
 mod redundancy;

@@ -1,5 +1,6 @@
 //! What tells a client which server of the cell to use.
 
+mod channel;
 mod farewell;
 mod find_servers;
 mod live;
@@ -26,6 +27,7 @@ pub use self::farewell::Farewell;
 use self::live::Live;
 use super::Setup;
 use super::security::Gate;
+use super::tags::Tags;
 
 /// Call it before adding any node manager: the first one that owns a node answers for it.
 pub fn with_standard_nodes(builder: ServerBuilder, setup: &Setup) -> ServerBuilder {
@@ -50,6 +52,7 @@ pub async fn serve(
     let core = handle.node_managers().get_of_type::<CoreNodeManager>();
     let core = core.context("the standard nodes are missing")?;
     describe_redundancy(&core, handle);
+    let tags = handle.node_managers().get_of_type::<Tags>().context("the tags are missing")?;
     let private = relay::private_listener().await.context("cannot listen on loopback")?;
     let behind = private.local_addr()?;
     let beside = async {
@@ -62,7 +65,7 @@ pub async fn serve(
             biased;
             follow_level(handle, setup),
             follow_set(&core, handle, node),
-            relay::serve(public, behind, handle.info(), gate, node),
+            relay::serve(public, behind, handle.info(), gate, &tags, node),
         );
     };
     tokio::select! {

@@ -1,27 +1,25 @@
 //! Puts the whole redundant set into the library's answers to FindServers, and into those and the
 //! answers to GetEndpoints the URL by which the caller has reached this server.
-//!
-//! That is possible only on a channel without security, which is the kind that discovery uses.
 
 use std::collections::BTreeMap;
 
-use opcua::crypto::SecurityPolicy;
 use opcua::types::{
     ApplicationDescription, ApplicationType, BinaryDecodable, BinaryEncodable, ContextOwned,
-    FindServersRequest, FindServersResponse, GetEndpointsResponse, MessageInfo, NodeId, ObjectId,
-    UAString,
+    FindServersRequest, FindServersResponse, GetEndpointsRequest, GetEndpointsResponse,
+    MessageInfo, ObjectId, UAString,
 };
 use plantmesh_core::ServerAddress;
 
-use crate::server::{PRODUCT_URI, application_name};
+use crate::server::{PRODUCT_URI, application_name, body};
 
 /// Past this many unanswered requests on one connection, the oldest gets the library's answer.
 const REQUESTS_MAX: usize = 16;
+/// What padding and a signature add to a chunk, at most.
+const SECURITY_BYTES: usize = 64;
 
 // Offsets in a frame (Part 6).
 const LENGTH: usize = 4;
 const HELLO_URL: usize = 28;
-const OPEN_POLICY: usize = 12;
 const ACKNOWLEDGED_SEND_BUFFER: usize = 16;
 const MESSAGE_REQUEST_ID: usize = 20;
 const MESSAGE_BODY: usize = 24;
@@ -29,7 +27,6 @@ const MESSAGE_BODY: usize = 24;
 /// What has passed on one connection.
 #[derive(Default)]
 pub struct Exchange {
-    is_unsecured: bool,
     frame_bytes_max: usize,
     /// The library answers only if this differs from its own in no more than host and port.
     caller_url: UAString,
@@ -38,53 +35,54 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn note_request(&mut self, frame: &[u8]) {
-        if frame.starts_with(b"HEL") {
-            self.caller_url =
-                frame.get(HELLO_URL..).and_then(|mut url| decode(&mut url)).unwrap_or_default();
-        } else if frame.starts_with(b"OPN") {
-            let policy = decode::<UAString>(&mut frame.get(OPEN_POLICY..).unwrap_or_default());
-            self.is_unsecured = policy.is_some_and(|uri| uri == SecurityPolicy::None.to_uri());
-        } else if self.is_unsecured
-            && let Some((id, request)) = message::<FindServersRequest>(
-                frame,
-                ObjectId::FindServersRequest_Encoding_DefaultBinary,
-            )
-        {
-            if self.asked.len() == REQUESTS_MAX {
-                self.asked.pop_first();
-            }
+    pub fn note_hello(&mut self, frame: &[u8]) {
+        let (mut url, context) =
+            (frame.get(HELLO_URL..).unwrap_or_default(), ContextOwned::default());
+        self.caller_url = UAString::decode(&mut url, &context.context()).unwrap_or_default();
+    }
+
+    pub fn note_acknowledgement(&mut self, frame: &[u8]) {
+        let buffer_bytes = number_at(frame, ACKNOWLEDGED_SEND_BUFFER).unwrap_or_default() as usize;
+        self.frame_bytes_max = buffer_bytes.saturating_sub(SECURITY_BYTES);
+    }
+
+    pub fn note_request(&mut self, id: u32, request: &[u8], context: &ContextOwned) {
+        let servers = ObjectId::FindServersRequest_Encoding_DefaultBinary;
+        let endpoints = ObjectId::GetEndpointsRequest_Encoding_DefaultBinary;
+        if let Some(request) = body::decode::<FindServersRequest>(request, servers, context) {
             self.asked.insert(id, request.server_uris.unwrap_or_default());
+        } else if body::decode::<GetEndpointsRequest>(request, endpoints, context).is_some() {
+            self.asked.insert(id, Vec::new());
+        }
+        if self.asked.len() > REQUESTS_MAX {
+            self.asked.pop_first();
         }
     }
 
-    /// The frame to send in this one's place, if any.
+    pub fn awaits_response(&self) -> bool {
+        !self.asked.is_empty()
+    }
+
+    /// Takes a chunk in clear, and returns the one to send in its place, if any.
     pub fn complete_response(
         &mut self,
         frame: &[u8],
         servers: impl FnOnce() -> Vec<ServerAddress>,
     ) -> Option<Vec<u8>> {
-        if frame.starts_with(b"ACK") {
-            self.frame_bytes_max = number_at(frame, ACKNOWLEDGED_SEND_BUFFER)? as usize;
-        }
-        if !self.is_unsecured {
-            return None;
-        }
-        if let Some((_, mut response)) = message::<GetEndpointsResponse>(
-            frame,
-            ObjectId::GetEndpointsResponse_Encoding_DefaultBinary,
-        ) {
+        let asked = self.asked.remove(&number_at(frame, MESSAGE_REQUEST_ID)?)?;
+        let whole = frame.get(MESSAGE_BODY..).filter(|_| frame.starts_with(b"MSGF"))?;
+        let context = ContextOwned::default();
+        let endpoints = ObjectId::GetEndpointsResponse_Encoding_DefaultBinary;
+        if let Some(mut response) = body::decode::<GetEndpointsResponse>(whole, endpoints, &context)
+        {
             for endpoint in response.endpoints.iter_mut().flatten() {
                 endpoint.endpoint_url = self.caller_url.clone();
                 endpoint.server.discovery_urls = Some(vec![self.caller_url.clone()]);
             }
             return self.with_body(frame, &response);
         }
-        let (id, mut response) = message::<FindServersResponse>(
-            frame,
-            ObjectId::FindServersResponse_Encoding_DefaultBinary,
-        )?;
-        let (asked, context) = (self.asked.remove(&id)?, ContextOwned::default());
+        let type_id = ObjectId::FindServersResponse_Encoding_DefaultBinary;
+        let mut response: FindServersResponse = body::decode(whole, type_id, &context)?;
         let listed = response.servers.get_or_insert_default();
         for own in listed.iter_mut() {
             own.discovery_urls = Some(vec![self.caller_url.clone()]);
@@ -109,9 +107,8 @@ impl Exchange {
         frame: &[u8],
         response: &(impl BinaryEncodable + MessageInfo),
     ) -> Option<Vec<u8>> {
-        let (mut completed, context) = (frame[..MESSAGE_BODY].to_vec(), ContextOwned::default());
-        NodeId::from(response.type_id()).encode(&mut completed, &context.context()).ok()?;
-        response.encode(&mut completed, &context.context()).ok()?;
+        let mut completed = frame[..MESSAGE_BODY].to_vec();
+        completed.extend(body::encode(response, &ContextOwned::default()).ok()?);
         let length = u32::try_from(completed.len()).ok()?.to_le_bytes();
         completed[LENGTH..][..length.len()].copy_from_slice(&length);
         Some(completed).filter(|frame| frame.len() <= self.frame_bytes_max)
@@ -127,17 +124,6 @@ fn describe(server: ServerAddress) -> ApplicationDescription {
         discovery_urls: Some(vec![server.url.into()]),
         ..ApplicationDescription::default()
     }
-}
-
-/// The request id and the message, if the frame holds a whole one of this type.
-fn message<T: BinaryDecodable>(frame: &[u8], type_id: ObjectId) -> Option<(u32, T)> {
-    let body = &mut frame.get(MESSAGE_BODY..).filter(|_| frame.starts_with(b"MSGF"))?;
-    decode::<NodeId>(body).filter(|id| *id == type_id)?;
-    Some((number_at(frame, MESSAGE_REQUEST_ID)?, decode(body)?))
-}
-
-fn decode<T: BinaryDecodable>(bytes: &mut &[u8]) -> Option<T> {
-    T::decode(bytes, &ContextOwned::default().context()).ok()
 }
 
 fn number_at(frame: &[u8], offset: usize) -> Option<u32> {

@@ -1,29 +1,35 @@
-//! Stands between clients and the library's server, which answers FindServers with itself alone
-//! and has no hook for that. The library listens on loopback, and every frame passes through here.
+//! Stands between clients and the library's server, which has no hooks for the gate, FindServers
+//! or the parameters of monitored items. It listens on loopback, and every frame passes through here.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use opcua::core::comms::message_chunk::MessageChunkType;
 use opcua::core::comms::tcp_types::ErrorMessage;
 use opcua::server::ServerInfo;
-use opcua::types::SimpleBinaryEncodable;
+use opcua::types::{Error, SimpleBinaryEncodable};
 use parking_lot::Mutex;
 use plantmesh_core::Node;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
+use super::channel::Channel;
 use super::find_servers::Exchange;
+use crate::server::limits::TOKEN_LIFETIME_MS_MAX;
 use crate::server::security::{Gate, Guard};
+use crate::server::tags::Tags;
 
 /// A further client is disconnected at once. Each takes three of the process's file descriptors.
 const CONNECTIONS_MAX: usize = 200;
 /// A client that takes no data for this long is disconnected.
 const STALL_MAX: Duration = Duration::from_secs(30);
+/// So is one that is silent for longer than any token lasts, such as a PC that has lost its power.
+const SILENCE_MAX: Duration = Duration::from_millis(TOKEN_LIFETIME_MS_MAX as u64 * 5 / 4);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// Four letters, and the length of the whole frame.
 const FRAME_HEADER_BYTES: usize = 8;
@@ -37,8 +43,9 @@ pub async fn private_listener() -> io::Result<TcpListener> {
 pub async fn serve(
     public: TcpListener,
     server: SocketAddr,
-    info: &ServerInfo,
+    info: &Arc<ServerInfo>,
     gate: &Arc<Gate>,
+    tags: &Arc<Tags>,
     node: &Node,
 ) {
     let slots = Arc::new(Semaphore::new(CONNECTIONS_MAX));
@@ -54,8 +61,11 @@ pub async fn serve(
             continue;
         };
         let (node, guard) = (node.clone(), gate.guard(address.ip()));
+        let (info, tags) = (info.clone(), tags.clone());
         tokio::spawn(async move {
-            let ended = relay(client, server, frame_bytes_max, guard, &node).await;
+            let (channel, exchange) = (Channel::new(&info), Exchange::default());
+            let editor = Editor { channel, exchange, tags, node };
+            let ended = relay(client, server, frame_bytes_max, guard, editor).await;
             debug!(%address, ?ended, "an OPC UA connection has ended");
             drop(slot);
         });
@@ -67,7 +77,7 @@ async fn relay(
     server: SocketAddr,
     frame_bytes_max: usize,
     mut guard: Guard,
-    node: &Node,
+    editor: Editor,
 ) -> io::Result<()> {
     let mut server = TcpStream::connect(server).await?;
     server.set_nodelay(true)?;
@@ -75,25 +85,32 @@ async fn relay(
         (client.split(), server.split());
     let (mut from_client, mut from_server) =
         (BufReader::new(from_client), BufReader::new(from_server));
-    let exchange = Mutex::new(Exchange::default());
+    let (editor, handshake_ended) = (Mutex::new(editor), Notify::new());
     let (refuse, mut refused) = oneshot::channel();
     let requests = async {
-        let mut frame = Vec::new();
+        let (mut frame, mut edited) = (Vec::new(), Vec::new());
         let refusal = loop {
             // A frame is read, inspected, and passed on at the start of the next round.
             let next = async {
-                to_server.write_all(&frame).await?;
+                to_server.write_all(&edited).await?;
+                if frame.starts_with(b"OPN") {
+                    // The library may drop the old keys at once.
+                    handshake_ended.notified().await;
+                }
                 read_frame(&mut from_client, &mut frame, frame_bytes_max).await
             };
             tokio::select! {
                 biased;
                 refusal = guard.revoked() => break Some(refusal),
-                read = next => if read.is_err() { break None },
+                read = timeout(SILENCE_MAX, next) => if !matches!(read, Ok(Ok(()))) { break None },
             }
             if let Err(refusal) = guard.inspect(&frame) {
                 break Some(refusal);
             }
-            exchange.lock().note_request(&frame);
+            edited = match editor.lock().edit_request(&frame) {
+                Ok(edited) => edited,
+                Err(error) => break Some((error.status(), error.to_string())),
+            };
         };
         match refusal {
             Some((status, reason)) => _ = refuse.send(ErrorMessage::new(status, &reason)),
@@ -113,13 +130,57 @@ async fn relay(
                 }
                 read = read_frame(&mut from_server, &mut frame, usize::MAX) => read?,
             }
-            let completed = exchange.lock().complete_response(&frame, || node.server_set());
-            timeout(STALL_MAX, to_client.write_all(completed.as_ref().unwrap_or(&frame))).await??;
+            let edited = editor.lock().edit_response(&frame)?;
+            if frame.starts_with(b"OPN") {
+                handshake_ended.notify_one();
+            }
+            timeout(STALL_MAX, to_client.write_all(edited.as_ref().unwrap_or(&frame))).await??;
         }
     };
     tokio::select! {
         ended = requests => ended,
         ended = responses => ended,
+    }
+}
+
+/// What the relay changes on one connection.
+struct Editor {
+    channel: Channel,
+    exchange: Exchange,
+    tags: Arc<Tags>,
+    node: Node,
+}
+
+impl Editor {
+    /// What to pass on, which is nothing until a request is whole.
+    fn edit_request(&mut self, frame: &[u8]) -> Result<Vec<u8>, Error> {
+        if frame.starts_with(b"HEL") {
+            self.exchange.note_hello(frame);
+            return Ok(frame.to_vec());
+        }
+        let Some(mut request) = self.channel.receive(frame)? else { return Ok(Vec::new()) };
+        if request.kind == MessageChunkType::Message {
+            let context = self.channel.context();
+            self.exchange.note_request(request.id, &request.body, &context);
+            request.body = self.tags.revise(&request.body, &context).unwrap_or(request.body);
+        }
+        self.channel.forward(&request)
+    }
+
+    /// The frame to send in this one's place, if any.
+    fn edit_response(&mut self, frame: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let Self { channel, exchange, node, .. } = self;
+        match frame {
+            [b'A', b'C', b'K', ..] => exchange.note_acknowledgement(frame),
+            [b'O', b'P', b'N', ..] => return channel.end_handshake(frame).map(Some),
+            [b'M', b'S', b'G', ..] if exchange.awaits_response() => {
+                let complete =
+                    |clear: &[u8]| exchange.complete_response(clear, || node.server_set());
+                return channel.revise_response(frame, complete);
+            }
+            _ => {}
+        }
+        Ok(None)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Judges the certificate of each secure channel, from the headers that travel in clear.
 //!
 //! The library opens a channel for any certificate, and checks only the one that CreateSession
-//! names. It does verify that the sender holds the key of the certificate in the header.
+//! names. The relay's channel verifies that the sender holds the key of the certificate in the header.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

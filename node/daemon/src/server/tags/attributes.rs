@@ -33,7 +33,7 @@ pub fn read(catalog: &Catalog, wanted: &ParsedReadValueId) -> Result<DataValue, 
     Ok(data)
 }
 
-pub fn check_encoding(wanted: &ParsedReadValueId) -> Result<(), StatusCode> {
+fn check_encoding(wanted: &ParsedReadValueId) -> Result<(), StatusCode> {
     match wanted.data_encoding {
         DataEncoding::Binary => Ok(()),
         _ => Err(StatusCode::BadDataEncodingUnsupported),

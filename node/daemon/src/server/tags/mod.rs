@@ -3,10 +3,10 @@
 
 mod attributes;
 mod browse;
-mod item;
 mod monitor;
 mod place;
 mod range;
+mod requests;
 mod sessions;
 mod value;
 
@@ -43,7 +43,7 @@ pub fn configure(builder: ServerBuilder, node: &Node) -> ServerBuilder {
     })
 }
 
-struct Tags {
+pub struct Tags {
     catalog: watch::Receiver<Arc<Catalog>>,
     monitor: Arc<Monitor>,
 }
@@ -146,11 +146,11 @@ impl NodeManager for Tags {
         let catalog = self.catalog();
         for request in requests {
             let wanted = request.item_to_monitor();
-            let first = match wanted.attribute_id {
-                AttributeId::Value => attributes::check_encoding(wanted)
-                    .and_then(|()| self.monitor.add(&catalog, request)),
-                AttributeId::EventNotifier => Err(StatusCode::BadNotReadable),
-                _ => attributes::read(&catalog, wanted),
+            let first = match (requests::sampling_ms(wanted), wanted.attribute_id) {
+                (Some(sampling_ms), _) => self.monitor.add(&catalog, request, sampling_ms),
+                (None, AttributeId::Value) => Err(StatusCode::BadDataEncodingUnsupported),
+                (None, AttributeId::EventNotifier) => Err(StatusCode::BadNotReadable),
+                (None, _) => attributes::read(&catalog, wanted),
             };
             request.set_status(first.as_ref().err().copied().unwrap_or(StatusCode::Good));
             request.set_initial_value(first.unwrap_or_default());
@@ -159,9 +159,7 @@ impl NodeManager for Tags {
     }
 
     async fn modify_monitored_items(&self, _: &RequestContext, items: &[&MonitoredItemUpdateRef]) {
-        for item in items {
-            self.monitor.set_sampling(item.handle(), item.update().revised_sampling_interval);
-        }
+        items.iter().for_each(|item| self.monitor.adopt_sampling(item.handle()));
     }
 
     async fn set_monitoring_mode(

@@ -14,10 +14,9 @@ use plantmesh_core::tags::SourceTags;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::item::Previous;
 use super::place::Place;
 use super::sessions::{Owners, Sessions};
-use super::value;
+use super::{range, value};
 use crate::server::limits::{ITEMS_MAX, SAMPLING_MAX};
 
 /// How often to look for subscriptions that have expired, which the library does not announce.
@@ -53,12 +52,13 @@ struct Item {
     slot: Option<(Arc<SourceTags>, usize)>,
     /// The table's position at its last sample. Earlier changes are no news to it.
     position: u64,
-    /// Negative for the subscription's publishing interval.
+    /// Negated if it is at least the subscription's publishing interval.
     sampling_ms: f64,
+    /// That of a ModifyMonitoredItems which the library has yet to allow.
+    proposed_ms: f64,
     sampled_at: Instant,
     sampled_status: StatusCode,
     due_at: Option<Instant>,
-    previous: Previous,
 }
 
 impl Monitor {
@@ -92,7 +92,8 @@ impl Monitor {
     pub fn add(
         &self,
         catalog: &Catalog,
-        request: &mut CreateMonitoredItem,
+        request: &CreateMonitoredItem,
+        sampling_ms: f64,
     ) -> Result<DataValue, StatusCode> {
         let (node, handle) = (request.item_to_monitor().node_id.clone(), request.handle());
         let (table, index) = match Place::find(catalog, &node) {
@@ -106,27 +107,31 @@ impl Monitor {
         }
         items.watch(table, index, handle.monitored_item_id, &self.wake);
         let (data, position) = value::sample(table, index);
-        let (sampling_ms, sampled_status) = (request.sampling_interval(), data.status());
-        let (previous, first) = Previous::start(request, data);
+        let sampled_status = data.status();
         let item = Item {
             node,
             subscription: handle.subscription_id,
             slot: Some((table.clone(), index)),
             position,
             sampling_ms,
+            proposed_ms: sampling_ms,
             sampled_at: Instant::now(),
             sampled_status,
             due_at: None,
-            previous,
         };
         items.by_id.insert(handle.monitored_item_id, item);
         items.subscriptions.insert(handle.subscription_id);
-        Ok(first)
+        Ok(range::sliceable(data, &request.item_to_monitor().index_range))
     }
 
-    pub fn set_sampling(&self, handle: MonitoredItemHandle, sampling_ms: f64) {
+    /// Returns whether the item is one of ours.
+    pub fn propose_sampling(&self, id: u32, sampling_ms: f64) -> bool {
+        self.items.lock().by_id.get_mut(&id).map(|item| item.proposed_ms = sampling_ms).is_some()
+    }
+
+    pub fn adopt_sampling(&self, handle: MonitoredItemHandle) {
         if let Some(item) = self.items.lock().by_id.get_mut(&handle.monitored_item_id) {
-            item.sampling_ms = sampling_ms;
+            item.sampling_ms = item.proposed_ms;
         }
         self.sample_soon(handle);
     }
@@ -268,11 +273,12 @@ impl Items {
 impl Item {
     /// An item that samples as fast as the source takes every change, though they come in bursts.
     fn next_sample_at(&self, table: &SourceTags, owners: &Owners) -> Instant {
-        let interval = match self.sampling_ms {
+        let own = Duration::try_from_secs_f64(self.sampling_ms.abs() / 1e3).unwrap_or(SAMPLING_MAX);
+        let publishing = match self.sampling_ms {
             ..0.0 => with_subscription(owners, self.subscription, |it| it.publishing_interval()),
-            ms => Duration::try_from_secs_f64(ms / 1e3).ok(),
+            _ => None,
         };
-        match interval.unwrap_or(SAMPLING_MAX).min(SAMPLING_MAX) {
+        match own.max(publishing.unwrap_or_default()).min(SAMPLING_MAX) {
             interval if interval > table.source().sampling => self.sampled_at + interval,
             _ => self.sampled_at,
         }
@@ -289,7 +295,12 @@ impl Item {
 
     fn send(&mut self, id: u32, data: DataValue, owners: &Owners, now: Instant) {
         (self.sampled_at, self.sampled_status) = (now, data.status());
-        with_subscription(owners, self.subscription, |it| self.previous.follow_with(data, it, id));
+        with_subscription(owners, self.subscription, |subscription| {
+            let Some(item) = subscription.get(&id) else { return };
+            let data = range::sliceable(data, &item.item_to_monitor().index_range);
+            let now = data.server_timestamp.unwrap_or_default();
+            subscription.notify_data_value(&id, data, &now);
+        });
     }
 }
 

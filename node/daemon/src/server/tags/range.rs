@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use opcua::types::{Array, NumericRange, StatusCode, Variant};
+use opcua::types::{Array, DataValue, NumericRange, StatusCode, Variant};
+
+use super::value::status_only;
 
 const NO_DATA: StatusCode = StatusCode::BadIndexRangeNoData;
 
@@ -24,8 +26,15 @@ pub fn slice(value: Variant, range: &NumericRange) -> Result<Variant, StatusCode
     }
 }
 
-/// Whether async-opcua, which applies the range of a monitored item, would get it right.
-pub fn suits_library(value: &Variant, range: &NumericRange) -> bool {
+/// async-opcua applies the range of a monitored item. This withholds what it would get wrong.
+pub fn sliceable(data: DataValue, range: &NumericRange) -> DataValue {
+    match &data.value {
+        Some(value) if !suits_library(value, range) => status_only(NO_DATA),
+        _ => data,
+    }
+}
+
+fn suits_library(value: &Variant, range: &NumericRange) -> bool {
     match (value, range) {
         (_, NumericRange::None) => true,
         (_, NumericRange::MultipleRanges(_)) => false,
