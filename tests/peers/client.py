@@ -91,11 +91,23 @@ class Peer:
             await self.client.set_security(
                 policy, str(der), str(key), mode=mode, certificate_chain=login.get("chain")
             )
+        if chain := login.get("chain"):
+            self.add_to_session_request(b"".join(Path(file).read_bytes() for file in chain))
         if user := login.get("user"):
             self.client.set_user(user[0])
             self.client.set_password(user[1])
         await self.client.connect()
         self.namespaces = await self.client.get_namespace_array()
+
+    def add_to_session_request(self, issuers: bytes) -> None:
+        """As other clients do. asyncua sends them only when it opens the channel."""
+        create = self.client.uaclient.create_session
+
+        async def with_issuers(request: ua.CreateSessionParameters) -> ua.CreateSessionResult:
+            request.ClientCertificate += issuers
+            return await create(request)
+
+        self.client.uaclient.create_session = with_issuers
 
     async def disconnect(self) -> None:
         await self.client.disconnect()

@@ -155,8 +155,14 @@ fn a_client_needs_a_trusted_certificate_and_a_user_on_every_node() {
     refused(&mut client, a, &Login { user: None, ..scada.clone() }, "BadIdentityToken");
     let signed = Login { mode: Some("Sign"), ..scada.clone() };
     refused(&mut client, a, &signed, "No matching endpoints");
-    let chained = json!(["connect", a.endpoint(), {"certificate": der, "chain": [der]}]);
-    assert!(client.try_ask::<()>(chained).unwrap_err().contains("BadCertificateInvalid"));
+    let chained =
+        json!(["connect", a.endpoint(), {"certificate": der, "chain": [der], "user": scada.user}]);
+    client.ask::<()>(chained);
+    assert!(reads(&mut client));
+    // The trusted certificate, which is no secret, with another key.
+    fs::copy(&der, file(&machine, "copy.der")).unwrap();
+    openssl(&machine, "genrsa -out copy.pem 2048");
+    refused(&mut client, a, &login(&machine, "copy", "scada", PASSWORD), "BadSecurityChecksFailed");
     let began = Instant::now();
     for _ in 0..2 {
         refused(&mut client, a, &login(&machine, "scada", "scada", "guess"), "BadUserAccessDenied");

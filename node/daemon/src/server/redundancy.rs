@@ -1,5 +1,6 @@
 //! What tells a client which server of the cell to use.
 
+mod chain;
 mod channel;
 mod farewell;
 mod find_servers;

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use opcua::core::comms::chunker::Chunker;
 use opcua::core::comms::message_chunk::{MessageChunk, MessageChunkType, MessageIsFinalType};
 use opcua::core::comms::secure_channel::{Role, SecureChannel};
-use opcua::core::comms::security_header::SecurityHeader;
 use opcua::core::comms::sequence_number::SequenceNumberHandle;
 use opcua::crypto::{CertificateStore, SecurityPolicy};
 use opcua::server::ServerInfo;
@@ -18,6 +17,7 @@ use opcua::types::{
 };
 use parking_lot::RwLock;
 
+use super::chain;
 use crate::server::body;
 use crate::server::limits::{TOKEN_LIFETIME_MS_MAX, TOKEN_LIFETIME_MS_OF_LIBRARY};
 
@@ -31,7 +31,7 @@ pub struct Channel {
     library: SecureChannel,
     received: SequenceNumberHandle,
     sent: SequenceNumberHandle,
-    chunk_bytes_max: usize,
+    info: Arc<ServerInfo>,
     /// What has come of a request in several chunks.
     partial: Option<Request>,
     /// What the client asked for in the handshake that is under way.
@@ -45,7 +45,7 @@ pub struct Request {
 }
 
 impl Channel {
-    pub fn new(info: &ServerInfo) -> Self {
+    pub fn new(info: Arc<ServerInfo>) -> Self {
         let store = Arc::new(RwLock::new(CertificateStore::new(&info.config.pki_dir)));
         let context = ContextOwned::new_default(NamespaceMap::new(), info.decoding_options());
         let context = Arc::new(RwLock::new(context));
@@ -57,7 +57,7 @@ impl Channel {
             library,
             received: SequenceNumberHandle::new(true),
             sent: SequenceNumberHandle::new(true),
-            chunk_bytes_max: info.config.limits.receive_buffer_size,
+            info,
             partial: None,
             lifetime_ms: 0,
         }
@@ -72,7 +72,16 @@ impl Channel {
         if self.is_secured() && frame.len() < SECURED_BYTES_MIN {
             return Err(Error::decoding("a chunk is too short for its signature"));
         }
-        let chunk = self.client.verify_and_remove_security_server(frame.to_vec().into())?;
+        let chunk = if frame.starts_with(b"OPN") {
+            let keyless = || Error::new(StatusCode::BadInternalError, "the server has no key");
+            chain::open(
+                &mut self.client,
+                self.info.server_pkey.as_ref().ok_or_else(keyless)?,
+                frame,
+            )?
+        } else {
+            self.client.verify_and_remove_security(frame.to_vec().into())?
+        };
         Chunker::validate_chunks(&self.client, std::slice::from_ref(&chunk))?;
         let info = chunk.chunk_info(&self.client)?;
         self.received.validate_and_increment(info.sequence_header.sequence_number)?;
@@ -97,10 +106,7 @@ impl Channel {
                 return Err(Error::decoding("a channel is opened or closed with one chunk"));
             }
         }
-        if let SecurityHeader::Asymmetric(header) = info.security_header {
-            if self.is_secured() {
-                self.client.set_remote_cert_from_byte_string(&header.sender_certificate)?;
-            }
+        if kind == MessageChunkType::OpenSecureChannel {
             request.body = self.begin_handshake(&request.body)?;
         }
         Ok(Some(request))
@@ -108,8 +114,8 @@ impl Channel {
 
     /// The frames that carry it to the library.
     pub fn forward(&mut self, Request { kind, id, body }: &Request) -> Result<Vec<u8>, Error> {
-        let room =
-            MessageChunk::body_size_from_message_size(*kind, &self.library, self.chunk_bytes_max)?;
+        let bytes_max = self.info.config.limits.receive_buffer_size;
+        let room = MessageChunk::body_size_from_message_size(*kind, &self.library, bytes_max)?;
         let (mut frames, mut parts) = (Vec::new(), body.chunks(room).peekable());
         while let Some(part) = parts.next() {
             let is_final = match parts.peek() {

@@ -18,6 +18,7 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
+use super::chain;
 use super::channel::Channel;
 use super::find_servers::Exchange;
 use crate::server::limits::TOKEN_LIFETIME_MS_MAX;
@@ -63,7 +64,7 @@ pub async fn serve(
         let (node, guard) = (node.clone(), gate.guard(address.ip()));
         let (info, tags) = (info.clone(), tags.clone());
         tokio::spawn(async move {
-            let (channel, exchange) = (Channel::new(&info), Exchange::default());
+            let (channel, exchange) = (Channel::new(info), Exchange::default());
             let editor = Editor { channel, exchange, tags, node };
             let ended = relay(client, server, frame_bytes_max, guard, editor).await;
             debug!(%address, ?ended, "an OPC UA connection has ended");
@@ -162,7 +163,9 @@ impl Editor {
         if request.kind == MessageChunkType::Message {
             let context = self.channel.context();
             self.exchange.note_request(request.id, &request.body, &context);
-            request.body = self.tags.revise(&request.body, &context).unwrap_or(request.body);
+            request.body = (self.tags.revise(&request.body, &context))
+                .or_else(|| chain::shorten(&request.body, &context))
+                .unwrap_or(request.body);
         }
         self.channel.forward(&request)
     }

@@ -84,10 +84,6 @@ impl Gate {
             };
             (status, distrust.to_string())
         })?;
-        if certificate.der.len() < sent.len() {
-            let cure = "set the client to send its own certificate only, without its issuers";
-            return Err((StatusCode::BadCertificateInvalid, cure.into()));
-        }
         let mut pins = self.pins.lock();
         if let Some(pin) = pins.get(&certificate.thumbprint).and_then(Weak::upgrade) {
             return Ok(pin);
