@@ -7,6 +7,7 @@ mod body;
 mod health;
 mod limits;
 mod redundancy;
+mod relay;
 mod security;
 mod tags;
 mod types;

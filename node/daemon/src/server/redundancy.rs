@@ -1,11 +1,7 @@
 //! What tells a client which server of the cell to use.
 
-mod chain;
-mod channel;
 mod farewell;
-mod find_servers;
 mod live;
-mod relay;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -26,9 +22,9 @@ use tokio::net::TcpListener;
 
 pub use self::farewell::Farewell;
 use self::live::Live;
-use super::Setup;
 use super::security::Gate;
 use super::tags::Tags;
+use super::{Setup, relay};
 
 /// Call it before adding any node manager: the first one that owns a node answers for it.
 pub fn with_standard_nodes(builder: ServerBuilder, setup: &Setup) -> ServerBuilder {

@@ -1,6 +1,10 @@
 //! Stands between clients and the library's server, which has no hooks for the gate, FindServers
 //! or the parameters of monitored items. It listens on loopback, and every frame passes through here.
 
+mod chain;
+mod channel;
+mod find_servers;
+
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -18,9 +22,8 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use super::chain;
-use super::channel::Channel;
-use super::find_servers::Exchange;
+use self::channel::Channel;
+use self::find_servers::Exchange;
 use crate::server::limits::TOKEN_LIFETIME_MS_MAX;
 use crate::server::security::{Gate, Guard};
 use crate::server::tags::Tags;
