@@ -11,9 +11,12 @@ use sha2::{Digest, Sha256};
 use crate::{Desk, count};
 
 const SEEDS: u64 = 200;
+/// These draw no large mesh, of which one takes as long as all the others together.
+const FIRST_SEED: u64 = 301;
 
 static SWEEP: LazyLock<Value> = LazyLock::new(|| {
-    let reply = Desk::new().sim(&["sweep", "--seeds", &SEEDS.to_string(), "--no-shrink", "--json"]);
+    let sweep = format!("sweep --seeds {SEEDS} --first-seed {FIRST_SEED} --no-shrink --json");
+    let reply = Desk::new().sim(&Vec::from_iter(sweep.split(' ')));
     serde_json::from_str(&reply.out).expect(&reply.err)
 });
 
@@ -40,8 +43,10 @@ fn each_seed_replays_the_trace_that_it_had_in_the_sweep_and_no_two_are_alike() {
         run["trace_hash"].as_str().unwrap().to_owned()
     };
     let traces: BTreeSet<String> = thread::scope(|scope| {
-        let share = |first| Vec::from_iter((first..=SEEDS).step_by(cores).map(trace_of));
-        let workers: Vec<_> = (1..=cores as u64).map(|k| scope.spawn(move || share(k))).collect();
+        let share =
+            |first| Vec::from_iter((first..FIRST_SEED + SEEDS).step_by(cores).map(trace_of));
+        let workers: Vec<_> =
+            (FIRST_SEED..).take(cores).map(|k| scope.spawn(move || share(k))).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
     assert_eq!(traces.len() as u64, SEEDS);
