@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use plantmesh_tests::{Cluster, Machine, Node, Port};
+use plantmesh_tests::{Cluster, Machine, Node, Output, Port};
 use serde_json::Value;
 
 use crate::report::{self, Spread, ms};
@@ -57,9 +57,10 @@ pub fn run(&Args { nodes, tags, rounds }: &Args) {
     println!("{table}");
 }
 
-fn time_deployment(node: &Node, file: &str, node_count: usize) -> Duration {
+/// Runs a command that must succeed.
+pub fn timed(node: &Node, arguments: &[&str]) -> (Duration, Output) {
     let start = Instant::now();
-    let mut command = node.start_plantmesh(&["deploy", file, "--json", "--source-wait", "1ms"]);
+    let mut command = node.start_plantmesh(arguments);
     while !command.has_ended() {
         sleep(EXIT_POLL);
     }
@@ -67,6 +68,11 @@ fn time_deployment(node: &Node, file: &str, node_count: usize) -> Duration {
 
     let output = command.finish();
     output.success();
+    (time, output)
+}
+
+fn time_deployment(node: &Node, file: &str, node_count: usize) -> Duration {
+    let (time, output) = timed(node, &["deploy", file, "--json", "--source-wait", "1ms"]);
     let report: Value = output.json();
     assert_eq!(report["outcome"], "sealed");
     assert_eq!(report["nodes"].as_object().unwrap().len(), node_count);
@@ -74,7 +80,7 @@ fn time_deployment(node: &Node, file: &str, node_count: usize) -> Duration {
 }
 
 /// No tag is the same in two rounds, and every tag is published.
-fn write_plant(machine: &Machine, port: &Port, tag_count: usize, round: u16) -> String {
+pub fn write_plant(machine: &Machine, port: &Port, tag_count: usize, round: u16) -> String {
     let address = format!("{}:{}", machine.ip, port.number);
     let mut text = String::new();
     for (first, id) in (0..tag_count).step_by(TAGS_PER_SOURCE).zip(1..) {

@@ -4,6 +4,7 @@ mod api;
 mod audit;
 mod browse;
 mod cas;
+mod commands;
 mod deploy;
 mod gossip;
 mod history;
@@ -32,6 +33,8 @@ enum Benchmark {
     Gossip(gossip::Args),
     /// How soon a deployment of a large plant is sealed (T11)
     Deploy(deploy::Args),
+    /// How long validate, deploy, diff, export, rollback and the draft take, at two sizes
+    Commands,
     /// How long `browse` takes over a small and a large server
     Browse(browse::Args),
     /// How soon after `deploy` every tag of a small and a large source has its value
@@ -59,6 +62,7 @@ fn main() {
         Benchmark::Detect(args) => gossip::run(&gossip::Args { writes: 0, ..args }),
         Benchmark::Gossip(args) => gossip::run(&args),
         Benchmark::Deploy(args) => deploy::run(&args),
+        Benchmark::Commands => commands::run(),
         Benchmark::Browse(args) => browse::run(&args),
         Benchmark::Sources(args) => sources::run(&args),
         Benchmark::Import(args) => import::run(&args),
