@@ -1,7 +1,6 @@
 //! How long `plantmesh browse` takes over a small and a large server.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use opcua::server::ServerBuilder;
 use opcua::server::address_space::Variable;
@@ -12,10 +11,10 @@ use plantmesh_tests::Machine;
 use tokio::net::TcpListener;
 
 use crate::report::{self, Spread, figure, ms};
+use crate::stopwatch::timed;
 
 const NAMESPACE: &str = "urn:example:plant";
 const TAGS_PER_FOLDER: u32 = 1000;
-const EXIT_POLL: Duration = Duration::from_millis(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,13 +41,8 @@ pub fn run(args: &Args) {
 }
 
 fn time_browse(machine: &Machine, url: &str, tags: u32) -> Duration {
-    let start = Instant::now();
-    let mut command = machine.start_plantmesh("browse", &["browse", url, "--security", "none"]);
-    while !command.has_ended() {
-        sleep(EXIT_POLL);
-    }
-    let time = start.elapsed();
-    let output = command.finish();
+    let (time, output) =
+        timed(|| machine.start_plantmesh("browse", &["browse", url, "--security", "none"]));
     let rows = output.success().lines().filter(|row| row.ends_with(",Double"));
     assert_eq!(rows.count(), tags as usize);
     time

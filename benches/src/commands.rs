@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use plantmesh_tests::{Cluster, Machine, Node, Port};
 
-use crate::deploy::{timed, write_plant};
+use crate::deploy::write_plant;
 use crate::report::{self, ms};
+use crate::stopwatch::timed;
 
 const SIZES: [usize; 2] = [1000, 100_000];
 const NO_WAIT: [&str; 2] = ["--source-wait", "1ms"];
@@ -22,7 +23,7 @@ pub fn run() {
 fn measure(tags: usize) -> Vec<(&'static str, Duration)> {
     let (machine, port) = (Machine::loopback(), Port::reserve());
     let cluster = Cluster::form(vec![Node::new("a", &machine)], "standard");
-    let time = |parts: &[&[&str]]| timed(cluster.any(), &parts.concat()).0;
+    let time = |parts: &[&[&str]]| timed(|| cluster.any().start_plantmesh(&parts.concat())).0;
     let file = write_plant(&machine, &port, tags, 1);
     let mut times = vec![
         ("validate", time(&[&["validate", &file]])),

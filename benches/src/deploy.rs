@@ -1,17 +1,16 @@
 //! How long `plantmesh deploy` takes to seal a large plant on many nodes.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use plantmesh_tests::{Cluster, Machine, Node, Output, Port};
+use plantmesh_tests::{Cluster, Machine, Node, Port};
 use serde_json::Value;
 
 use crate::report::{self, Spread, ms};
+use crate::stopwatch::timed;
 
 const TAGS_PER_SOURCE: usize = 1000;
 const TARGET_MS: f64 = 1000.0;
-/// The harness's own wait looks too seldom to time anything by.
-const EXIT_POLL: Duration = Duration::from_millis(1);
 /// Lets the leases of the last plant find their holders.
 const SETTLE: Duration = Duration::from_secs(1);
 
@@ -57,22 +56,9 @@ pub fn run(&Args { nodes, tags, rounds }: &Args) {
     println!("{table}");
 }
 
-/// Runs a command that must succeed.
-pub fn timed(node: &Node, arguments: &[&str]) -> (Duration, Output) {
-    let start = Instant::now();
-    let mut command = node.start_plantmesh(arguments);
-    while !command.has_ended() {
-        sleep(EXIT_POLL);
-    }
-    let time = start.elapsed();
-
-    let output = command.finish();
-    output.success();
-    (time, output)
-}
-
 fn time_deployment(node: &Node, file: &str, node_count: usize) -> Duration {
-    let (time, output) = timed(node, &["deploy", file, "--json", "--source-wait", "1ms"]);
+    let (time, output) =
+        timed(|| node.start_plantmesh(&["deploy", file, "--json", "--source-wait", "1ms"]));
     let report: Value = output.json();
     assert_eq!(report["outcome"], "sealed");
     assert_eq!(report["nodes"].as_object().unwrap().len(), node_count);

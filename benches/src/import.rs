@@ -1,14 +1,10 @@
 //! How long `plantmesh import` takes for each format, and whether that grows linearly.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
 use plantmesh_tests::Machine;
 
 use crate::report::{self, Spread, ms};
+use crate::stopwatch::timed;
 
-/// The harness's own wait looks too seldom to time anything by.
-const EXIT_POLL: Duration = Duration::from_micros(200);
 /// Of the time per tag. Sorted maps and colder caches cost a little.
 const GROWTH_MAX: f64 = 2.0;
 
@@ -84,13 +80,9 @@ fn median_ms(machine: &Machine, format: &Format, tags: u32, rounds: u16) -> f64 
         ["import", &file, "--endpoint", "opc.tcp://127.0.0.1", "--publish", "opc.udp://127.0.0.1"];
     let mut plant = String::new();
     let times = (0..rounds).map(|_| {
-        let start = Instant::now();
-        let mut command = machine.start_plantmesh("import", &[&common, format.flags].concat());
-        while !command.has_ended() {
-            sleep(EXIT_POLL);
-        }
-        let time = start.elapsed();
-        plant = command.finish().success().to_owned();
+        let (time, output) =
+            timed(|| machine.start_plantmesh("import", &[&common, format.flags].concat()));
+        plant = output.success().to_owned();
         ms(time)
     });
     let median = Spread::of(times).median;

@@ -14,6 +14,7 @@ mod report;
 mod serve;
 mod sources;
 mod steady;
+mod stopwatch;
 mod takeover;
 
 use clap::Parser;

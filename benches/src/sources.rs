@@ -1,15 +1,13 @@
 //! How long after `plantmesh deploy` every tag of a small and of a large source has its value.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use plantmesh_core::report::SourceState;
 use plantmesh_tests::{Cluster, Machine, Node};
 
 use crate::browse::{Args, serve};
 use crate::report::{self, Spread, figure, ms};
-
-const EXIT_POLL: Duration = Duration::from_millis(1);
+use crate::stopwatch::timed;
 
 pub fn run(args: &Args) {
     let mut table = report::table(["Tags", "Median, ms", "Worst, ms", "Median per tag, µs"]);
@@ -40,13 +38,7 @@ pub fn run(args: &Args) {
 
 /// `deploy` ends when the source is connected, which it is once its first values are in.
 fn time_values(node: &Node, file: &str, tags: u32) -> Duration {
-    let start = Instant::now();
-    let mut command = node.start_plantmesh(&["deploy", file, "--source-wait", "10m"]);
-    while !command.has_ended() {
-        sleep(EXIT_POLL);
-    }
-    let time = start.elapsed();
-    command.finish().success();
+    let (time, _) = timed(|| node.start_plantmesh(&["deploy", file, "--source-wait", "10m"]));
     let source = node.status().nodes.remove(0).sources.remove(0);
     assert_eq!((source.state, source.tags_accepted), (SourceState::Connected, tags), "{source:?}");
     time
