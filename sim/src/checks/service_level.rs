@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Findings;
+use super::{Findings, agreement};
 use crate::record::Promise;
 use crate::world::{Machine, World};
 
@@ -58,7 +58,8 @@ pub(crate) fn judge_plc_links(world: &World, last_change: Duration, findings: &m
     let Some(since) = world.now().checked_sub(calm).filter(|since| *since > last_change) else {
         return;
     };
-    if !world.are_healthy_since(&world.members(), since) {
+    let members = world.members();
+    if !agreement::is_whole(world, &members) || !world.are_healthy_since(&members, since) {
         return;
     }
     for (cell, mut levels) in levels(world) {
