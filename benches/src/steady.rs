@@ -20,8 +20,8 @@ pub struct Args {
 
 pub fn run(args: &Args) {
     let mut line = Line::running("standard");
-    // Lets the writes that follow a start and a deployment end.
-    sleep(Duration::from_secs(3));
+    // Lets the writes that follow a start and a deployment end, their audit batch included.
+    sleep(Duration::from_secs(10));
     let before = Vec::from_iter(line.cluster.nodes.iter_mut().map(usage));
     sleep(Duration::from_secs(args.seconds));
     let (active, seconds) = (line.cluster.active(), args.seconds as f64);
