@@ -1,6 +1,7 @@
 //! Every planned way in which a node's streams pass to another: shutdown, maintenance, removal, and
 //! a standby that is better able to read or to send.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use plantmesh_mesh::{Duty, Member, MemberError};
@@ -111,16 +112,23 @@ impl Node {
     pub(crate) async fn yield_dead_outputs(self) {
         let (mut roles, clock) = (self.roles(), &self.mesh.host().clock);
         let is_stuck = |role: &Role| role.cannot_send && role.token.is_some();
+        // Who was last offered a lease comes last, since one that cannot take it gives no reason.
+        let mut offered_at = BTreeMap::new();
         while roles.wait_for(|roles| roles.values().any(is_stuck)).await.is_ok() {
             for is_last_resort in [false, true] {
                 let (me, peers) = (self.mesh.me().id(), self.cell_peers());
+                offered_at.retain(|node, _| peers.iter().any(|(id, _)| id == node));
+                let before = offered_at.clone();
                 self.running.yield_groups(|lease, role, _| {
                     let standbys = peers.iter().filter(|(_, peer)| {
                         is_stuck(role)
                             && peer.stands_by_for(lease)
                             && (is_last_resort || !peer.could_not_send(lease))
                     });
-                    standbys.map(|(id, _)| *id).min_by_key(|id| (*id < me, *id))
+                    let turn = |id: &_| (before.get(id).copied(), *id < me, *id);
+                    let next = standbys.map(|(id, _)| *id).min_by_key(turn)?;
+                    offered_at.insert(next, clock.now());
+                    Some(next)
                 });
                 let is_solved =
                     async { roles.wait_for(|roles| !roles.values().any(is_stuck)).await.is_ok() };

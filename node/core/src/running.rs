@@ -121,7 +121,10 @@ impl Running {
 
     /// Hands each group whose lease is held here to the node that `better` names, given its lease
     /// key, its role and its sources.
-    pub fn yield_groups(&self, better: impl Fn(&str, &Role, BTreeSet<&str>) -> Option<NodeId>) {
+    pub fn yield_groups(
+        &self,
+        mut better: impl FnMut(&str, &Role, BTreeSet<&str>) -> Option<NodeId>,
+    ) {
         let roles = self.roles.0.borrow().clone();
         for (key, orders) in &self.parts.lock().groups {
             let Some(role) = roles.get(key).filter(|role| role.token.is_some()) else { continue };
