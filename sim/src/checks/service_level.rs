@@ -70,7 +70,10 @@ pub(crate) fn judge_plc_links(world: &World, last_change: Duration, findings: &m
             continue;
         }
         levels.retain(|(machine, _)| machine.is_member() && machine.serves_since(since));
-        let reads = |machine: &Machine| machine.reaches_plcs_since(since.saturating_sub(PROBATION));
+        // A long freeze breaks a node's links too.
+        let earlier = since.saturating_sub(PROBATION);
+        let reads =
+            |machine: &Machine| machine.reaches_plcs_since(earlier) && machine.runs_since(earlier);
         let is_read = levels.iter().any(|(machine, _)| reads(machine));
         let is_down = levels.len() > 1 && levels.iter().all(|(m, _)| m.lacks_plcs_since(since));
         for (machine, level) in levels.iter().filter(|(machine, _)| runs_target(machine, &cell)) {
