@@ -133,7 +133,10 @@ impl Eventual {
                 return Err(StoreError::Busy);
             }
             book.index.check_quota(keyspace, key, Quota::of(key, value.as_ref()))?;
-            let (era, count) = (keyspace.routing.era, book.index.count.saturating_add(1));
+            // It must also beat a write from a switch that this node has yet to hear of.
+            let seen_era = book.index.live(key).map_or(0, |seen| seen.stamp.era);
+            let era = keyspace.routing.era.max(seen_era);
+            let count = book.index.count.saturating_add(1);
             let stamp = Stamp { era, count, wall_ms, writer: me };
             self.record(book, key, Version { stamp, value: value.clone() });
             self.quorum.announce(News::Changed(Change { key: key.to_owned(), value }));

@@ -91,7 +91,7 @@ impl StoreError {
 /// Orders the eventual writes to one key. A write that has seen another always beats it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Stamp {
-    /// The version of the routing that it was written under.
+    /// The version of the routing that it was written under, or that of the write it replaces.
     era: u64,
     count: u64,
     /// Only breaks ties.
