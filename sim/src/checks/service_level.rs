@@ -70,8 +70,8 @@ pub(crate) fn judge_plc_links(world: &World, last_change: Duration, findings: &m
             continue;
         }
         levels.retain(|(machine, _)| machine.is_member() && machine.serves_since(since));
-        // A long freeze breaks a node's links too.
-        let earlier = since.saturating_sub(PROBATION);
+        // A long freeze breaks a node's links too. At time zero every node has just been down.
+        let earlier = since.saturating_sub(PROBATION).max(Duration::from_millis(1));
         let reads =
             |machine: &Machine| machine.reaches_plcs_since(earlier) && machine.runs_since(earlier);
         let is_read = levels.iter().any(|(machine, _)| reads(machine));
