@@ -1,0 +1,1 @@
+//! PubSub through real processes: formats, redundancy modes, subscribers, security and keys.
