@@ -36,6 +36,7 @@ mod error;
 mod group_writer;
 mod identifiers;
 mod publisher_id;
+pub mod redundancy;
 mod sequence;
 mod status_code;
 pub mod uadp;
