@@ -58,7 +58,7 @@ impl Running {
     /// Whether this node could run the plant, and if not, why.
     pub async fn check(&self, plant: &Plant) -> Result<(), String> {
         for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
-            let opened = self.ports.open_output(&publisher.url).await;
+            let opened = Outlet::new(self.ports.clone(), publisher.url.clone()).open().await;
             let (name, url) = (&publisher.name, &publisher.url);
             opened.map_err(|error| format!("publisher {name} cannot send to {url}: {error}"))?;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use plantmesh_core::plant::Source;
-use plantmesh_core::ports::{Output, Ports};
+use plantmesh_core::ports::{Destination, Output, Ports};
 use plantmesh_core::tags::{Granted, SourceTags};
 use plantmesh_pubsub::{BuiltInType, Value};
 
@@ -44,9 +44,9 @@ impl Ports for SimPorts {
         Box::new(StopOnDrop(handle))
     }
 
-    fn open_output(&self, url: &str) -> BoxFuture<'static, io::Result<Box<dyn Output>>> {
+    fn open_output(&self, to: &Destination) -> BoxFuture<'static, io::Result<Box<dyn Output>>> {
         let (ports, machine) = (self.clone(), self.world.machine(self.process.machine));
-        let is_unknown = url.starts_with(&format!("{UNKNOWN_HOST}{}:", machine.index));
+        let is_unknown = to.url.starts_with(&format!("{UNKNOWN_HOST}{}:", machine.index));
         Box::pin(async move {
             // A node opens outputs between any two revisions, so none passes unseen.
             ports.world.observer.lock().note_revision(&ports.world, &machine);

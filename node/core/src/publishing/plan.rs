@@ -10,7 +10,7 @@ use plantmesh_pubsub::{EncodeError, Fields, GroupWriter, PublisherId};
 use tokio::sync::OnceCell;
 
 use crate::plant::{Group, Publisher};
-use crate::ports::{Output, Ports};
+use crate::ports::{Destination, Output, Ports};
 use crate::report::SourceState;
 use crate::running::OpenSource;
 
@@ -33,7 +33,8 @@ impl Outlet {
     }
 
     pub async fn open(&self) -> io::Result<Arc<dyn Output>> {
-        let open = || async { self.ports.open_output(&self.url).await.map(Arc::from) };
+        let to = Destination { url: self.url.clone(), ..Destination::default() };
+        let open = || async { self.ports.open_output(&to).await.map(Arc::from) };
         self.output.get_or_try_init(open).await.cloned()
     }
 }

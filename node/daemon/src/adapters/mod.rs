@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use plantmesh_core::plant::Source;
-use plantmesh_core::ports::{Output, Ports};
+use plantmesh_core::ports::{Destination, Output, Ports};
 use plantmesh_core::tags::SourceTags;
 use plantmesh_mesh::host::{Host, Lane};
 
@@ -54,10 +54,10 @@ impl Ports for SystemPorts {
         Box::new(end_on_drop)
     }
 
-    fn open_output(&self, url: &str) -> BoxFuture<'static, io::Result<Box<dyn Output>>> {
-        let url = url.to_owned();
+    fn open_output(&self, to: &Destination) -> BoxFuture<'static, io::Result<Box<dyn Output>>> {
+        let to = to.clone();
         Box::pin(async {
-            let output = tokio::task::spawn_blocking(move || udp::UdpOutput::open(&url)).await??;
+            let output = tokio::task::spawn_blocking(move || udp::UdpOutput::open(&to)).await??;
             Ok(Box::new(output) as Box<dyn Output>)
         })
     }

@@ -248,7 +248,7 @@ fn field_json(index: u16, data: &DataValue) -> Json {
 
 #[cfg(test)]
 mod tests {
-    use plantmesh_core::ports::Output;
+    use plantmesh_core::ports::{Destination, Output};
     use plantmesh_pubsub::{DateTime, GroupWriter, StatusCode};
 
     use super::*;
@@ -261,9 +261,9 @@ mod tests {
         let mut listener = Listener::bind("opc.udp://127.0.0.1:0").unwrap().with_keep_alive(hour);
         let url = format!("opc.udp://{}", listener.address().unwrap());
         assert!(
-            Listener::bind(&url).is_err_and(|error| error.to_string().contains("has the port"))
+            Listener::bind(&url).is_err_and(|error| format!("{error:#}").contains("has the port"))
         );
-        let output = UdpOutput::open(&url).unwrap();
+        let output = UdpOutput::open(&Destination { url, ..Destination::default() }).unwrap();
         let mut group =
             GroupWriter::new(PublisherId::String("a\x1b[2J".into()), 1, vec![7]).unwrap();
         let mut summary = Summary::new(Instant::now(), hour);
