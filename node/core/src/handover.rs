@@ -132,12 +132,14 @@ impl Node {
                 });
                 let is_solved =
                     async { roles.wait_for(|roles| !roles.values().any(is_stuck)).await.is_ok() };
-                if clock.timeout(RETRY_OUTPUTS_AFTER, is_solved).await.is_some() {
-                    break;
+                if clock.timeout(RETRY_OUTPUTS_AFTER, is_solved).await.is_some() || is_last_resort {
+                    // A lease comes straight back from a successor that is frozen or cut off.
+                    clock.sleep(self.mesh.timing().ttl() / 2).await;
+                    if !roles.borrow().values().any(is_stuck) {
+                        break;
+                    }
                 }
             }
-            // A lease comes straight back from a successor that is frozen, and not yet seen as dead.
-            clock.sleep(self.mesh.timing().ttl() / 2).await;
         }
     }
 
