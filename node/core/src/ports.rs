@@ -1,4 +1,4 @@
-//! How the data path reaches PLCs and subscribers. The daemon uses sockets; a simulator need not.
+//! How the data path reaches the plant. The daemon uses sockets; a simulator need not.
 
 use std::io;
 use std::sync::Arc;
@@ -16,6 +16,38 @@ pub trait Ports: Send + Sync + 'static {
 
     /// May take as long as it takes to resolve a name, but must not block.
     fn open_output(&self, to: &Destination) -> BoxFuture<'static, io::Result<Box<dyn Output>>>;
+
+    /// As [`open_output`](Ports::open_output). `interface` is where to join a multicast group.
+    fn open_input(
+        &self,
+        url: &str,
+        interface: Option<&str>,
+    ) -> BoxFuture<'static, io::Result<Box<dyn Input>>>;
+
+    /// Connects only when there is something to post.
+    fn open_dispatch(&self, url: &str) -> Box<dyn Dispatch>;
+}
+
+/// Where one subscriber's messages come from.
+pub trait Input: Send {
+    /// Waits for the next NetworkMessage. Safe to cancel. After an error the input is opened anew.
+    fn receive(&mut self) -> BoxFuture<'_, io::Result<&[u8]>>;
+}
+
+/// The application's receiver, which one reader group posts to, one request at a time.
+pub trait Dispatch: Send + Sync {
+    /// The receiver's HTTP status. It must end by itself, with an error if no answer comes.
+    fn post(&self, post: Post) -> BoxFuture<'static, io::Result<u16>>;
+}
+
+pub struct Post {
+    /// A JSON NetworkMessage.
+    pub body: Vec<u8>,
+    /// The key of the lease that it is sent under, and the fencing token. Mode none has neither.
+    pub lease: Option<(String, u64)>,
+    /// The lease check, for a port that has had to wait, as for a connection. Unless it passes,
+    /// the body must not leave.
+    pub may_send: Box<dyn Fn() -> bool + Send>,
 }
 
 /// Where one publisher's messages go.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use plantmesh_core::plant::Source;
-use plantmesh_core::ports::{Destination, Output, Ports};
+use plantmesh_core::ports::{Destination, Dispatch, Input, Output, Ports, Post};
 use plantmesh_core::tags::{Granted, SourceTags};
 use plantmesh_pubsub::{BuiltInType, Value};
 
@@ -55,6 +55,24 @@ impl Ports for SimPorts {
                 false => Ok(Box::new(ports) as Box<dyn Output>),
             }
         })
+    }
+
+    fn open_input(
+        &self,
+        _: &str,
+        _: Option<&str>,
+    ) -> BoxFuture<'static, io::Result<Box<dyn Input>>> {
+        Box::pin(async { Err(io::Error::other("the simulated plant has no stream to receive")) })
+    }
+
+    fn open_dispatch(&self, _: &str) -> Box<dyn Dispatch> {
+        Box::new(self.clone())
+    }
+}
+
+impl Dispatch for SimPorts {
+    fn post(&self, _: Post) -> BoxFuture<'static, io::Result<u16>> {
+        Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) })
     }
 }
 

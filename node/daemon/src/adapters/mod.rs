@@ -1,7 +1,9 @@
-//! The data path's sockets: OPC UA clients in, UDP out.
+//! The data path's sockets: OPC UA clients and UDP in, UDP and HTTP out.
 
+mod http;
 pub mod plc;
 pub mod udp;
+mod udp_input;
 
 use std::io;
 use std::sync::Arc;
@@ -9,7 +11,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use plantmesh_core::plant::Source;
-use plantmesh_core::ports::{Destination, Output, Ports};
+use plantmesh_core::ports::{Destination, Dispatch, Input, Output, Ports};
 use plantmesh_core::tags::SourceTags;
 use plantmesh_mesh::host::{Host, Lane};
 
@@ -60,5 +62,17 @@ impl Ports for SystemPorts {
             let output = tokio::task::spawn_blocking(move || udp::UdpOutput::open(&to)).await??;
             Ok(Box::new(output) as Box<dyn Output>)
         })
+    }
+
+    fn open_input(
+        &self,
+        url: &str,
+        interface: Option<&str>,
+    ) -> BoxFuture<'static, io::Result<Box<dyn Input>>> {
+        Box::pin(udp_input::open(url.to_owned(), interface.map(str::to_owned)))
+    }
+
+    fn open_dispatch(&self, url: &str) -> Box<dyn Dispatch> {
+        Box::new(http::HttpDispatch::new(url))
     }
 }
