@@ -52,6 +52,11 @@ impl Encoder {
         self.put_byte_string(text.map(str::as_bytes))
     }
 
+    pub fn put_list(&mut self, items: &[impl Binary]) -> Encoded {
+        self.put_length(Some(items.len()))?;
+        items.iter().try_for_each(|item| self.put(item))
+    }
+
     /// Leaves room for `count` 16-bit numbers that are known only later, and returns its position.
     pub fn reserve_u16(&mut self, count: usize) -> usize {
         let position = self.bytes.len();
@@ -109,6 +114,10 @@ impl<'a> Decoder<'a> {
         self.rest.split_off(..count).ok_or(DecodeError::Truncated)
     }
 
+    pub fn take_rest(&mut self) -> &'a [u8] {
+        std::mem::take(&mut self.rest)
+    }
+
     #[inline]
     fn take_array<const N: usize>(&mut self) -> Decoded<[u8; N]> {
         let (bytes, rest) = self.rest.split_first_chunk().ok_or(DecodeError::Truncated)?;
@@ -134,8 +143,18 @@ impl<'a> Decoder<'a> {
         self.get_length()?.map(|count| (0..count).map(|_| read(self)).collect()).transpose()
     }
 
+    /// For places where the null array means the same as the empty one.
+    pub fn get_list<T: Binary>(&mut self) -> Decoded<Vec<T>> {
+        self.get_array(Self::get).map(Option::unwrap_or_default)
+    }
+
     pub fn get_byte_string(&mut self) -> Decoded<Option<&'a [u8]>> {
         self.get_length()?.map(|length| self.take(length)).transpose()
+    }
+
+    /// For places where the null ByteString means the same as the empty one.
+    pub fn get_bytes(&mut self) -> Decoded<Vec<u8>> {
+        Ok(self.get_byte_string()?.unwrap_or_default().into())
     }
 
     pub fn get_string(&mut self) -> Decoded<Option<&'a str>> {
@@ -190,6 +209,27 @@ macro_rules! binary {
 }
 pub(crate) use binary;
 
+/// Defines structures whose binary form is their members in order.
+macro_rules! structure {
+    ($(
+        $(#[$attribute:meta])*
+        pub struct $name:ident { $($(#[$doc:meta])* pub $member:ident: $type:ty,)* }
+    )*) => {$(
+        $(#[$attribute])*
+        pub struct $name { $($(#[$doc])* pub $member: $type,)* }
+
+        $crate::binary::binary!(
+            $name,
+            |this, out| {
+                $(out.put(&this.$member)?;)*
+                Ok(())
+            },
+            |input| Ok(Self { $($member: input.get()?,)* }),
+        );
+    )*};
+}
+pub(crate) use structure;
+
 binary!(bool, |bit, out| out.put(&u8::from(*bit)), |input| Ok(input.get::<u8>()? != 0));
 binary!(DateTime, |time, out| out.put(&time.0), |input| input.get().map(Self));
 binary!(StatusCode, |status, out| out.put(&status.0), |input| input.get().map(Self));
@@ -198,9 +238,15 @@ binary!(StatusCode, |status, out| out.put(&status.0), |input| input.get().map(Se
 binary!(String, |text, out| out.put_string(Some(text)), |input| {
     Ok(input.get_string()?.unwrap_or_default().into())
 });
-binary!(Vec<u8>, |bytes, out| out.put_byte_string(Some(bytes)), |input| {
-    Ok(input.get_byte_string()?.unwrap_or_default().into())
-});
+impl<T: Binary> Binary for Vec<T> {
+    fn write(&self, out: &mut Encoder) -> Encoded {
+        out.put_list(self)
+    }
+
+    fn read(input: &mut Decoder) -> Decoded<Self> {
+        input.get_list()
+    }
+}
 
 binary!(Option<Box<str>>, |text, out| out.put_string(text.as_deref()), |input| {
     Ok(input.get_string()?.map(Box::from))

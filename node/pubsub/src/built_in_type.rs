@@ -3,6 +3,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Identifier, NodeId};
+
 macro_rules! built_in_types {
     ($($name:ident = $id:literal),* $(,)?) => {
         /// One of the 25 types that OPC UA encodes directly. The discriminant is its id on the wire.
@@ -37,6 +39,11 @@ impl BuiltInType {
     /// The type with this id, if there is one.
     pub fn from_id(id: u8) -> Option<Self> {
         Self::ALL.get(usize::from(id.checked_sub(1)?)).copied()
+    }
+
+    /// The id of its DataType node.
+    pub const fn data_type(self) -> NodeId {
+        NodeId { namespace: 0, identifier: Identifier::Numeric(self as u32) }
     }
 }
 

@@ -17,6 +17,18 @@ pub enum DecodeError {
     /// See [`NESTING_MAX`].
     #[error("a value is nested more than {NESTING_MAX} levels deep")]
     TooDeep,
+    /// The message is secured with the key of this token id, which was not given.
+    #[error("the message is secured with the key of token {0}, which is not at hand")]
+    NoKey(u32),
+    /// The message was altered, or its sender has another key.
+    #[error("the signature does not match: the message was altered, or the key is another")]
+    BadSignature,
+    /// A key was given for a message that has no signature.
+    #[error("the message is not signed")]
+    Unsigned,
+    /// [`crate::uadp::NetworkMessage`] met what only [`crate::uadp::Message`] can hold.
+    #[error("the message is a chunk, a probe or an announcement, and holds no whole data set")]
+    NoDataSets,
 }
 
 /// Why a message could not be written.
@@ -38,6 +50,17 @@ pub enum EncodeError {
     /// The parts of the message contradict each other in the way that is named.
     #[error("the message cannot be encoded: {0}")]
     Inconsistent(&'static str),
+    /// The fields do not fit the fixed size of their DataSetMessage.
+    #[error("a DataSetMessage of {bytes} bytes exceeds its configured size of {configured_size}")]
+    ExceedsConfiguredSize {
+        /// The length without padding.
+        bytes: usize,
+        /// The length that was asked for.
+        configured_size: u16,
+    },
+    /// The security header names the key of this token id, which was not given.
+    #[error("the key of token {0} is not at hand")]
+    NoKey(u32),
     /// See [`NESTING_MAX`].
     #[error("a value is nested more than {NESTING_MAX} levels deep")]
     TooDeep,

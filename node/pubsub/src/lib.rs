@@ -23,9 +23,6 @@
 //! assert_eq!([judge(), judge()], [Verdict::First, Verdict::Duplicate]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
-//!
-//! The codec covers unsecured, unchunked UADP data messages with Variant or DataValue fields.
-//! Anything else is a [`DecodeError::Unsupported`].
 
 #![warn(missing_docs)]
 
@@ -35,8 +32,10 @@ mod date_time;
 mod error;
 mod group_writer;
 mod identifiers;
+mod metadata;
 mod publisher_id;
 pub mod redundancy;
+pub mod security;
 mod sequence;
 mod status_code;
 pub mod uadp;
@@ -50,6 +49,10 @@ pub use date_time::DateTime;
 pub use error::{DecodeError, EncodeError};
 pub use group_writer::{DATAGRAM_BYTES_MAX, Fields, GroupWriter};
 pub use identifiers::{ExpandedNodeId, Guid, Identifier, NodeId, QualifiedName};
+pub use metadata::{
+    ConfigurationVersion, DataSetMetaData, EnumDescription, EnumField, FieldMetaData, Property,
+    SimpleTypeDescription, StructureDescription, StructureField,
+};
 pub use publisher_id::PublisherId;
 pub use sequence::{SequenceTracker, StreamId, Verdict};
 pub use status_code::StatusCode;

@@ -14,7 +14,7 @@ macro_rules! scalars {
         impl Value {
             /// Writes a scalar, with its type id first if `typed`. Null and arrays always have one.
             #[inline]
-            fn write_as(&self, typed: bool, out: &mut Encoder) -> Encoded {
+            pub(crate) fn write_as(&self, typed: bool, out: &mut Encoder) -> Encoded {
                 match self {
                     Self::Null => out.put(&0_u8),
                     Self::Array(array) => out.nested(|out| write_array(array, out)),
@@ -28,7 +28,7 @@ macro_rules! scalars {
             }
 
             #[inline]
-            fn read_as(built_in_type: BuiltInType, input: &mut Decoder) -> Decoded<Self> {
+            pub(crate) fn read_as(built_in_type: BuiltInType, input: &mut Decoder) -> Decoded<Self> {
                 match built_in_type {
                     BuiltInType::Variant => input.get(),
                     $(BuiltInType::$name => input.get().map(Self::$name),)*
@@ -42,6 +42,32 @@ scalars!(
     Boolean SByte Byte Int16 UInt16 Int32 UInt32 Int64 UInt64 Float Double String DateTime Guid
     ByteString XmlElement NodeId ExpandedNodeId StatusCode QualifiedName LocalizedText
     ExtensionObject DataValue DiagnosticInfo
+);
+
+/// Most fields are plain numbers, so these have a short path that callers inline.
+macro_rules! numbers {
+    ($($name:ident: $number:ty),*) => {
+        impl Value {
+            /// Writes a number as a Variant and returns true, or does nothing.
+            #[inline(always)]
+            pub(crate) fn write_if_number(&self, out: &mut Encoder) -> bool {
+                match self {
+                    $(Self::$name(number) => {
+                        let mut bytes = [BuiltInType::$name as u8; 1 + size_of::<$number>()];
+                        bytes[1..].copy_from_slice(&number.to_le_bytes());
+                        out.bytes.extend_from_slice(&bytes);
+                    })*
+                    _ => return false,
+                }
+                true
+            }
+        }
+    };
+}
+
+numbers!(
+    SByte: i8, Byte: u8, Int16: i16, UInt16: u16, Int32: i32, UInt32: u32, Int64: i64, UInt64: u64,
+    Float: f32, Double: f64
 );
 
 impl Binary for Value {
@@ -107,7 +133,9 @@ fn write_node_id(id: &NodeId, flags: u8, out: &mut Encoder) -> Encoded {
         (_, Identifier::Numeric(number)) => long_form(2).and_then(|()| out.put(number)),
         (_, Identifier::String(text)) => long_form(3).and_then(|()| out.put(text)),
         (_, Identifier::Guid(guid)) => long_form(4).and_then(|()| out.put(guid)),
-        (_, Identifier::Opaque(bytes)) => long_form(5).and_then(|()| out.put(bytes)),
+        (_, Identifier::Opaque(bytes)) => {
+            long_form(5).and_then(|()| out.put_byte_string(Some(bytes)))
+        }
     }
 }
 
@@ -118,7 +146,7 @@ fn read_node_id(form: u8, input: &mut Decoder) -> Decoded<NodeId> {
         2 => (input.get()?, Identifier::Numeric(input.get()?)),
         3 => (input.get()?, Identifier::String(input.get()?)),
         4 => (input.get()?, Identifier::Guid(input.get()?)),
-        5 => (input.get()?, Identifier::Opaque(input.get()?)),
+        5 => (input.get()?, Identifier::Opaque(input.get_bytes()?)),
         _ => return Err(DecodeError::Malformed("a NodeId has an unknown form")),
     };
     Ok(NodeId { namespace, identifier })
@@ -173,7 +201,9 @@ binary!(
         out.put(&object.type_id)?;
         match &object.body {
             ExtensionBody::None => out.put(&0_u8),
-            ExtensionBody::Binary(bytes) => out.put(&1_u8).and_then(|()| out.put(bytes)),
+            ExtensionBody::Binary(bytes) => {
+                out.put(&1_u8).and_then(|()| out.put_byte_string(Some(bytes)))
+            }
             ExtensionBody::Xml(text) => out.put(&2_u8).and_then(|()| out.put(text)),
         }
     },
@@ -181,7 +211,7 @@ binary!(
         let type_id = input.get()?;
         let body = match input.get::<u8>()? {
             0 => ExtensionBody::None,
-            1 => ExtensionBody::Binary(input.get()?),
+            1 => ExtensionBody::Binary(input.get_bytes()?),
             2 => ExtensionBody::Xml(input.get()?),
             _ => return Err(DecodeError::Malformed("an ExtensionObject has an unknown encoding")),
         };

@@ -1,5 +1,8 @@
-use super::DataSetMessage;
+//! The headers of a NetworkMessage.
+
+use super::ChunkOf;
 use crate::binary::{Decoded, Decoder, Encoded, Encoder, binary, flag};
+use crate::security::{Nonce, SecurityMode};
 use crate::{DateTime, DecodeError, EncodeError, Guid, PublisherId, Value};
 
 /// How many DataSetMessages one NetworkMessage can hold.
@@ -22,18 +25,17 @@ const EXT1_PICOSECONDS: u8 = 0x40;
 const EXT2_CHUNK: u8 = 0x01;
 const EXT2_PROMOTED_FIELDS: u8 = 0x02;
 const EXT2_KIND: u8 = 0x1C;
+const EXT2_PROBE: u8 = 0x04;
+const EXT2_ANNOUNCEMENT: u8 = 0x08;
 const EXT2_ACTION: u8 = 0x20;
 
-/// The content of one datagram.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct NetworkMessage {
-    /// What the DataSetMessages share.
-    pub header: NetworkHeader,
-    /// Either all have a writer id, which makes the payload header, or none has.
-    pub data_sets: Vec<DataSetMessage>,
-}
+const SIGNED: u8 = 0x01;
+const ENCRYPTED: u8 = 0x02;
+const FOOTER: u8 = 0x04;
+const FORCE_KEY_RESET: u8 = 0x08;
+const NONCE_BYTES: u8 = 8;
 
-/// The headers of a [`NetworkMessage`], other than its list of writers.
+/// The headers of a NetworkMessage, other than its list of writers and its security header.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NetworkHeader {
     /// Who sent it.
@@ -63,167 +65,202 @@ pub struct GroupHeader {
     pub sequence_number: Option<u16>,
 }
 
-impl NetworkMessage {
-    /// Reads one datagram. Padding after a DataSetMessage is ignored.
-    pub fn decode(datagram: &[u8]) -> Result<Self, DecodeError> {
-        let input = &mut Decoder::new(datagram);
-        let (header, writer_ids) = NetworkHeader::read(input)?;
-        let data_sets = match writer_ids {
-            Some(writer_ids) => read_listed(&writer_ids, input)?,
-            None => read_unlisted(input)?,
-        };
-        Ok(Self { header, data_sets })
-    }
+/// How a signed message is secured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SecurityHeader {
+    /// Whether the payload is also encrypted.
+    pub mode: SecurityMode,
+    /// Names the key within the security group.
+    pub token_id: u32,
+    /// Tells the message from a replay.
+    pub nonce: Nonce,
+    /// The keys are about to be invalidated, so the subscriber should fetch new ones.
+    pub force_key_reset: bool,
+}
 
-    /// Writes any message. To publish periodically, [`crate::GroupWriter`] is cheaper.
-    pub fn encode(&self) -> Result<Vec<u8>, EncodeError> {
-        let count = self.data_sets.len();
-        let writer_ids: Vec<u16> = self.data_sets.iter().filter_map(|set| set.writer_id).collect();
-        if !(1..=WRITERS_MAX).contains(&count) {
-            return Err(EncodeError::WriterCount(count));
-        }
-        if !writer_ids.is_empty() && writer_ids.len() != count {
-            return Err(EncodeError::Inconsistent("only some DataSetMessages have a writer id"));
-        }
-        let mut out = Encoder::default();
-        self.header.write(&writer_ids, &mut out)?;
-        if writer_ids.is_empty() {
-            self.data_sets.iter().try_for_each(|data_set| data_set.write(&mut out))?;
-        } else {
-            write_payload(count, &mut out, |index, out| self.data_sets[index].write(out))?;
-        }
-        Ok(out.bytes)
+/// What the headers say of the payload. No writer ids means no payload header.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Outline<WriterIds> {
+    DataSets(WriterIds),
+    Chunk(ChunkOf),
+    Probe,
+    Announcement,
+}
+
+impl<WriterIds> Outline<WriterIds> {
+    pub fn is_discovery(&self) -> bool {
+        !matches!(self, Self::DataSets(_) | Self::Chunk(ChunkOf::DataSet(_)))
     }
 }
 
-/// Writes the DataSetMessages that a payload header lists, after their sizes if there are several.
-pub(crate) fn write_payload(
-    count: usize,
-    out: &mut Encoder,
-    mut write: impl FnMut(usize, &mut Encoder) -> Encoded,
-) -> Encoded {
-    if count == 1 {
-        return write(0, out);
+impl NetworkHeader {
+    pub(crate) fn write(&self, writer_ids: &[u16], out: &mut Encoder) -> Encoded {
+        write_headers(self, Outline::DataSets(writer_ids), None, 0, out)
     }
-    let sizes = out.reserve_u16(count);
-    for index in 0..count {
-        let start = out.bytes.len();
-        write(index, out)?;
-        out.fill_u16(sizes + 2 * index, out.bytes.len() - start)?;
+}
+
+/// The caller has checked [`WRITERS_MAX`].
+pub(super) fn write_headers(
+    header: &NetworkHeader,
+    outline: Outline<&[u16]>,
+    security: Option<SecurityHeader>,
+    footer_bytes: usize,
+    out: &mut Encoder,
+) -> Encoded {
+    let (kind, has_payload_header) = match outline {
+        Outline::DataSets(writer_ids) => (0, !writer_ids.is_empty()),
+        Outline::Chunk(ChunkOf::DataSet(writer_id)) => (EXT2_CHUNK, writer_id.is_some()),
+        Outline::Chunk(ChunkOf::Announcement) => (EXT2_CHUNK | EXT2_ANNOUNCEMENT, false),
+        Outline::Probe => (EXT2_PROBE, false),
+        Outline::Announcement => (EXT2_ANNOUNCEMENT, false),
+    };
+    // Discovery messages have a security header even when they are not secured.
+    let has_security_header = security.is_some() || outline.is_discovery();
+    let ext2 = kind | flag(header.promoted_fields.is_some(), EXT2_PROMOTED_FIELDS);
+    let ext1 = header.publisher_id.as_ref().map_or(0, publisher_id_type)
+        | flag(header.data_set_class_id.is_some(), EXT1_CLASS_ID)
+        | flag(has_security_header, EXT1_SECURITY)
+        | flag(header.timestamp.is_some(), EXT1_TIMESTAMP)
+        | flag(header.picoseconds.is_some(), EXT1_PICOSECONDS)
+        | flag(ext2 != 0, MORE_FLAGS);
+    let flags = VERSION
+        | flag(header.publisher_id.is_some(), PUBLISHER_ID)
+        | flag(header.group.is_some(), GROUP_HEADER)
+        | flag(has_payload_header, PAYLOAD_HEADER)
+        | flag(ext1 != 0, MORE_FLAGS);
+    out.bytes.extend([flags, ext1, ext2].into_iter().take_while(|&byte| byte != 0));
+    match &header.publisher_id {
+        None => {}
+        Some(PublisherId::Byte(id)) => out.put(id)?,
+        Some(PublisherId::UInt16(id)) => out.put(id)?,
+        Some(PublisherId::UInt32(id)) => out.put(id)?,
+        Some(PublisherId::UInt64(id)) => out.put(id)?,
+        Some(PublisherId::String(id)) => out.put(id)?,
+    }
+    out.put_some(&header.data_set_class_id)?;
+    out.put_some(&header.group)?;
+    match outline {
+        Outline::DataSets(writer_ids @ [_, ..]) => {
+            out.put(&(writer_ids.len() as u8))?;
+            writer_ids.iter().try_for_each(|id| out.put(id))?;
+        }
+        Outline::Chunk(ChunkOf::DataSet(writer_id)) => out.put_some(&writer_id)?,
+        _ => {}
+    }
+    out.put_some(&header.timestamp)?;
+    out.put_some(&header.picoseconds)?;
+    if let Some(fields) = &header.promoted_fields {
+        let size = out.reserve_u16(1);
+        fields.iter().try_for_each(|field| out.put(field))?;
+        out.fill_u16(size, out.bytes.len() - size - 2)?;
+    }
+    if has_security_header { write_security(security, footer_bytes, out) } else { Ok(()) }
+}
+
+fn write_security(
+    security: Option<SecurityHeader>,
+    footer_bytes: usize,
+    out: &mut Encoder,
+) -> Encoded {
+    let Some(SecurityHeader { mode, token_id, nonce, force_key_reset }) = security else {
+        // No flags, no token id and no nonce.
+        out.bytes.extend([0; 1 + 4 + 1]);
+        return Ok(());
+    };
+    let flags = SIGNED
+        | flag(mode == SecurityMode::SignAndEncrypt, ENCRYPTED)
+        | flag(footer_bytes != 0, FOOTER)
+        | flag(force_key_reset, FORCE_KEY_RESET);
+    out.put(&flags)?;
+    out.put(&token_id)?;
+    out.put(&NONCE_BYTES)?;
+    out.bytes.extend(nonce.to_bytes());
+    if footer_bytes != 0 {
+        let size = out.reserve_u16(1);
+        out.fill_u16(size, footer_bytes)?;
     }
     Ok(())
 }
 
-fn read_listed(writer_ids: &[u16], input: &mut Decoder) -> Decoded<Vec<DataSetMessage>> {
-    if let [only] = writer_ids {
-        return Ok(vec![DataSetMessage::read(Some(*only), input)?]);
-    }
-    let mut sizes = Decoder::new(input.take(2 * writer_ids.len())?);
-    let read = |&writer_id| {
-        let bytes = input.take(sizes.get::<u16>()?.into())?;
-        DataSetMessage::read(Some(writer_id), &mut Decoder::new(bytes))
-    };
-    writer_ids.iter().map(read).collect()
-}
+/// The last member is the length of the security footer.
+type Headers<'a> = (NetworkHeader, Outline<&'a [[u8; 2]]>, Option<SecurityHeader>, usize);
 
-/// Without a payload header the messages follow each other up to the end, or up to zero padding.
-fn read_unlisted(input: &mut Decoder) -> Decoded<Vec<DataSetMessage>> {
-    let mut data_sets = vec![DataSetMessage::read(None, input)?];
-    while input.rest.first().is_some_and(|&flags| flags != 0) {
-        if data_sets.len() == WRITERS_MAX {
-            return Err(DecodeError::Malformed("it has too many DataSetMessages"));
-        }
-        data_sets.push(DataSetMessage::read(None, input)?);
-    }
-    Ok(data_sets)
-}
-
-impl NetworkHeader {
-    /// No writer ids means no payload header. The caller has checked [`WRITERS_MAX`].
-    pub(crate) fn write(&self, writer_ids: &[u16], out: &mut Encoder) -> Encoded {
-        let ext2 = flag(self.promoted_fields.is_some(), EXT2_PROMOTED_FIELDS);
-        let ext1 = self.publisher_id.as_ref().map_or(0, publisher_id_type)
-            | flag(self.data_set_class_id.is_some(), EXT1_CLASS_ID)
-            | flag(self.timestamp.is_some(), EXT1_TIMESTAMP)
-            | flag(self.picoseconds.is_some(), EXT1_PICOSECONDS)
-            | flag(ext2 != 0, MORE_FLAGS);
-        let flags = VERSION
-            | flag(self.publisher_id.is_some(), PUBLISHER_ID)
-            | flag(self.group.is_some(), GROUP_HEADER)
-            | flag(!writer_ids.is_empty(), PAYLOAD_HEADER)
-            | flag(ext1 != 0, MORE_FLAGS);
-        out.bytes.extend([flags, ext1, ext2].into_iter().take_while(|&byte| byte != 0));
-        match &self.publisher_id {
-            None => {}
-            Some(PublisherId::Byte(id)) => out.put(id)?,
-            Some(PublisherId::UInt16(id)) => out.put(id)?,
-            Some(PublisherId::UInt32(id)) => out.put(id)?,
-            Some(PublisherId::UInt64(id)) => out.put(id)?,
-            Some(PublisherId::String(id)) => out.put(id)?,
-        }
-        out.put_some(&self.data_set_class_id)?;
-        out.put_some(&self.group)?;
-        if !writer_ids.is_empty() {
-            out.put(&(writer_ids.len() as u8))?;
-            writer_ids.iter().try_for_each(|id| out.put(id))?;
-        }
-        out.put_some(&self.timestamp)?;
-        out.put_some(&self.picoseconds)?;
-        if let Some(fields) = &self.promoted_fields {
-            let size = out.reserve_u16(1);
-            fields.iter().try_for_each(|field| out.put(field))?;
-            out.fill_u16(size, out.bytes.len() - size - 2)?;
-        }
-        Ok(())
-    }
-
-    /// Also returns the writer ids of the payload header.
-    fn read(input: &mut Decoder) -> Decoded<(Self, Option<Vec<u16>>)> {
-        let [flags, ext1, ext2] = read_flags(input)?;
-        let publisher_id = (flags & PUBLISHER_ID != 0)
-            .then(|| read_publisher_id(ext1 & EXT1_PUBLISHER_ID_TYPE, input))
-            .transpose()?;
-        let data_set_class_id = input.get_if(ext1, EXT1_CLASS_ID)?;
-        let group = input.get_if(flags, GROUP_HEADER)?;
-        let writer_ids = match input.get_if::<u8>(flags, PAYLOAD_HEADER)? {
-            None => None,
-            Some(0) => return Err(DecodeError::Malformed("its payload header lists no writer")),
-            Some(count) => Some((0..count).map(|_| input.get()).collect::<Decoded<_>>()?),
-        };
-        let timestamp = input.get_if(ext1, EXT1_TIMESTAMP)?;
-        let picoseconds = input.get_if(ext1, EXT1_PICOSECONDS)?;
-        let promoted_fields = input
-            .get_if::<u16>(ext2, EXT2_PROMOTED_FIELDS)?
-            .map(|size| read_promoted_fields(input.take(size.into())?))
-            .transpose()?;
-        let header = Self {
-            publisher_id,
-            data_set_class_id,
-            group,
-            timestamp,
-            picoseconds,
-            promoted_fields,
-        };
-        Ok((header, writer_ids))
-    }
-}
-
-/// Reads the three flag bytes, and refuses all that is not a plain data message.
-fn read_flags(input: &mut Decoder) -> Decoded<[u8; 3]> {
+pub(super) fn read_headers<'a>(input: &mut Decoder<'a>) -> Decoded<Headers<'a>> {
     let flags: u8 = input.get()?;
     if flags & 0x0F != VERSION {
         return Err(DecodeError::Malformed("its version is not 1"));
     }
     let ext1 = input.get_if(flags, MORE_FLAGS)?.unwrap_or(0);
     let ext2 = if ext1 & MORE_FLAGS != 0 { input.get_mask(0x3F)? } else { 0 };
-    Err(match ext2 & EXT2_KIND {
-        0x04 | 0x08 => DecodeError::Unsupported("discovery messages"),
-        0x0C.. => DecodeError::Malformed("its message type is reserved"),
-        _ if ext1 & EXT1_SECURITY != 0 => DecodeError::Unsupported("signed or encrypted messages"),
-        _ if ext2 & EXT2_CHUNK != 0 => DecodeError::Unsupported("chunked messages"),
-        _ if ext2 & EXT2_ACTION != 0 => DecodeError::Unsupported("action messages"),
-        _ => return Ok([flags, ext1, ext2]),
+    if ext2 & EXT2_ACTION != 0 {
+        return Err(DecodeError::Unsupported("action messages"));
+    }
+    let publisher_id = (flags & PUBLISHER_ID != 0)
+        .then(|| read_publisher_id(ext1 & EXT1_PUBLISHER_ID_TYPE, input))
+        .transpose()?;
+    let data_set_class_id = input.get_if(ext1, EXT1_CLASS_ID)?;
+    let group = input.get_if(flags, GROUP_HEADER)?;
+    let outline = read_outline(flags, ext2, input)?;
+    let timestamp = input.get_if(ext1, EXT1_TIMESTAMP)?;
+    let picoseconds = input.get_if(ext1, EXT1_PICOSECONDS)?;
+    let promoted_fields = input
+        .get_if::<u16>(ext2, EXT2_PROMOTED_FIELDS)?
+        .map(|size| read_promoted_fields(input.take(size.into())?))
+        .transpose()?;
+    let (security, footer_bytes) =
+        if ext1 & EXT1_SECURITY != 0 { read_security(input)? } else { (None, 0) };
+    let header = NetworkHeader {
+        publisher_id,
+        data_set_class_id,
+        group,
+        timestamp,
+        picoseconds,
+        promoted_fields,
+    };
+    Ok((header, outline, security, footer_bytes))
+}
+
+fn read_outline<'a>(
+    flags: u8,
+    ext2: u8,
+    input: &mut Decoder<'a>,
+) -> Decoded<Outline<&'a [[u8; 2]]>> {
+    Ok(match (ext2 & EXT2_KIND, ext2 & EXT2_CHUNK != 0) {
+        (0, false) => match input.get_if::<u8>(flags, PAYLOAD_HEADER)? {
+            None => Outline::DataSets(&[]),
+            Some(0) => return Err(DecodeError::Malformed("its payload header lists no writer")),
+            Some(count) => Outline::DataSets(input.take(2 * usize::from(count))?.as_chunks().0),
+        },
+        (0, true) => Outline::Chunk(ChunkOf::DataSet(input.get_if(flags, PAYLOAD_HEADER)?)),
+        (EXT2_PROBE, false) => Outline::Probe,
+        (EXT2_PROBE, true) => return Err(DecodeError::Unsupported("probes in chunks")),
+        (EXT2_ANNOUNCEMENT, false) => Outline::Announcement,
+        (EXT2_ANNOUNCEMENT, true) => Outline::Chunk(ChunkOf::Announcement),
+        _ => return Err(DecodeError::Malformed("its message type is reserved")),
     })
+}
+
+/// Also returns the length of the footer. A header without a signature secures nothing.
+fn read_security(input: &mut Decoder) -> Decoded<(Option<SecurityHeader>, usize)> {
+    let flags = input.get_mask(SIGNED | ENCRYPTED | FOOTER | FORCE_KEY_RESET)?;
+    let token_id = input.get()?;
+    let nonce_bytes: u8 = input.get()?;
+    let nonce = input.take(nonce_bytes.into())?;
+    let footer_bytes = input.get_if::<u16>(flags, FOOTER)?.unwrap_or(0).into();
+    let mode = match (flags & SIGNED != 0, flags & ENCRYPTED != 0) {
+        (false, false) => return Ok((None, footer_bytes)),
+        (false, true) => return Err(DecodeError::Malformed("it is encrypted but not signed")),
+        (true, false) => SecurityMode::Sign,
+        (true, true) => SecurityMode::SignAndEncrypt,
+    };
+    let (&[prefix, counter], []) = nonce.as_chunks() else {
+        return Err(DecodeError::Unsupported(
+            "nonces of another length than the standard's 8 bytes",
+        ));
+    };
+    let nonce = Nonce { prefix, counter: u32::from_le_bytes(counter) };
+    let force_key_reset = flags & FORCE_KEY_RESET != 0;
+    Ok((Some(SecurityHeader { mode, token_id, nonce, force_key_reset }), footer_bytes))
 }
 
 fn publisher_id_type(id: &PublisherId) -> u8 {

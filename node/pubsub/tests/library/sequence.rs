@@ -22,7 +22,7 @@ impl Subscriber {
         let header = DataSetHeader { kind, sequence_number: Some(number), ..Default::default() };
         self.tracker.observe(
             &NetworkHeader { publisher_id, ..Default::default() },
-            &DataSetMessage { writer_id: Some(writer), header, fields: Vec::new() },
+            &DataSetMessage { writer_id: Some(writer), header, ..Default::default() },
             Duration::from_millis(self.now_ms),
         )
     }

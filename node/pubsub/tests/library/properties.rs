@@ -105,14 +105,14 @@ prop_compose! {
         let step = if kind == MessageKind::DeltaFrame { 300 } else { 1 };
         let field = |(index, data): (u16, DataValue)| match encoding {
             FieldEncoding::Variant => Field { index, data: data.value.into() },
-            FieldEncoding::DataValue => Field { index, data },
+            _ => Field { index, data },
         };
         let fields = (0..).step_by(step).zip(values).filter(|_| kind.has_fields()).map(field);
         let header = DataSetHeader {
             kind, encoding, sequence_number, timestamp, picoseconds, status, major_version,
             minor_version,
         };
-        DataSetMessage { writer_id: None, header, fields: fields.collect() }
+        DataSetMessage { writer_id: None, header, fields: fields.collect(), undecoded: None }
     }
 }
 

@@ -1,0 +1,6 @@
+//! The library through its public API, a module for each topic.
+
+mod group_writer;
+mod properties;
+mod sequence;
+mod vectors;
