@@ -85,7 +85,7 @@ prop_compose! {
             Source { name, endpoint, cell: cell.clone(), tags, ..settings }
         }));
         let mut ids = 1..;
-        let mut plant = Plant { sources, publishers: Vec::new() };
+        let mut plant = Plant { sources, ..Plant::default() };
         for (name, (publisher_id, drawn)) in publishers {
             if plant.sources.is_empty() {
                 break;
@@ -93,13 +93,14 @@ prop_compose! {
             let mut groups = Vec::new();
             for (name, ([a, b], writers)) in drawn {
                 let writers = writers.into_iter().map(|(name, picks)| {
-                    Writer { name, id: ids.next().unwrap(), fields: fields(&plant, &picks) }
+                    Writer { name, id: ids.next().unwrap(), fields: fields(&plant, &picks), ..Writer::default() }
                 }).collect();
                 let (id, interval, keep_alive) = (ids.next().unwrap(), a.min(b), a.max(b));
-                groups.push(Group { name, id, interval, keep_alive, writers });
+                groups.push(Group { name, id, interval, keep_alive, writers, ..Group::default() });
             }
             let url = "opc.udp://[::1]:4840".into();
-            plant.publishers.push(Publisher { name, url, cell: cell.clone(), publisher_id, groups });
+            let (cell, rest) = (cell.clone(), Publisher::default());
+            plant.publishers.push(Publisher { name, url, cell, publisher_id, groups, ..rest });
         }
         Artifact::from_plant(plant).unwrap()
     }

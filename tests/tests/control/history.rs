@@ -115,7 +115,8 @@ fn a_diff_tells_what_would_change_and_an_export_changes_nothing() {
         };
     large.sources[0].tags = (0..101).map(tag).collect();
     let fields = Vec::from_iter((0..100).map(|tag| Field { source: "press".into(), tag }));
-    let writer = |id: u16| Writer { name: id.to_string(), id, fields: fields.clone() };
+    let writer =
+        |id: u16| Writer { name: id.to_string(), id, fields: fields.clone(), ..Writer::default() };
     let group = large.publishers[0].groups.remove(0);
     large.publishers[0].groups.extend([1, 2].map(|id| {
         let writers = (id * 100..id * 100 + 85).map(writer).collect();

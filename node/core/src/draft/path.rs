@@ -33,7 +33,7 @@ impl Path {
         Path(self.0.iter().cloned().chain([step.to_owned()]).collect())
     }
 
-    /// The name of the source, tag, publisher, group or writer, if the entry is a whole one.
+    /// The name of the source, tag, group or other part, if the entry is a whole one.
     pub fn part_name(&self) -> Option<&str> {
         self.0.last().filter(|_| self.0.len().is_multiple_of(2)).map(String::as_str)
     }
@@ -65,7 +65,7 @@ impl Path {
             } else if key == "tags-file" {
                 Problem::new("a draft has no files", "use `plantmesh draft load FILE`")
             } else {
-                table = schema::of_list(key);
+                table = schema::of_list(known, key);
                 continue;
             };
             return Err(DraftError::invalid(self, problem.cause, problem.cure));

@@ -57,11 +57,13 @@ impl Branches {
 }
 
 impl Tree {
-    /// Both outer lists are always there, so that their parts are entries of their own.
+    /// The outer lists are always there, so that their parts are entries of their own.
     pub fn of(plant: &Plant) -> Tree {
         let (text, mut files) = plant::export_files(plant);
         let mut table: Table = text.parse().expect("an export is TOML");
-        table.entry("publisher").or_insert(Value::Array(Vec::new()));
+        for list in ["publisher", "subscriber", "security-group"] {
+            table.entry(list).or_insert(Value::Array(Vec::new()));
+        }
         let sources: Vec<Table> =
             table.remove("source").and_then(|list| list.try_into().ok()).unwrap_or_default();
         let source = |(mut source, model): (Table, &Source)| {
@@ -176,7 +178,7 @@ impl Tree {
         new.find_starred(&mut starred);
         let is_ordered = |list: &Path| match &list.0[..] {
             [_] => false,
-            [.., key] if key == "group" => false,
+            [.., key] if key == "group" || key == "reader" => false,
             [_, source, key] if key == "tags" => starred.contains(source.as_str()),
             _ => true,
         };

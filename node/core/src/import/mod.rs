@@ -118,7 +118,8 @@ fn convert(bytes: &[u8], options: &Options, listing: &mut Listing) -> Result<Imp
     let sources = sources::of(listing, options)?;
     let publisher =
         options.publish.as_deref().map(|url| stream::of(&sources, url, &mut listing.notes));
-    let plant = Plant { sources, publishers: Vec::from_iter(publisher.transpose()?) };
+    let plant =
+        Plant { sources, publishers: Vec::from_iter(publisher.transpose()?), ..Plant::default() };
     let tags = Artifact::from_plant(plant.clone()).map_err(problem_of)?.tag_count();
 
     let (mut text, tags_files) = if options.has_tags_files {

@@ -32,9 +32,21 @@ pub fn of(sources: &[Source], url: &str, notes: &mut Notes) -> Result<Publisher,
             let id = u16::try_from(groups.len() + 1).unwrap_or(u16::MAX);
             let name = format!("group-{id}");
             let fields = part.iter().map(|tag| Field { source: source.name.clone(), tag: *tag });
-            let writer = Writer { name: source.name.clone(), id, fields: fields.collect() };
+            let writer = Writer {
+                name: source.name.clone(),
+                id,
+                fields: fields.collect(),
+                ..Writer::default()
+            };
             let keep_alive = interval.max(REPEAT);
-            groups.push(Group { name, id, interval, keep_alive, writers: vec![writer] });
+            groups.push(Group {
+                name,
+                id,
+                interval,
+                keep_alive,
+                writers: vec![writer],
+                ..Group::default()
+            });
         }
         let ids = match groups.len() {
             last if last == first => format!("group and writer {first}"),
@@ -48,7 +60,7 @@ pub fn of(sources: &[Source], url: &str, notes: &mut Notes) -> Result<Publisher,
         notes.add(NoteKind::Added, &format!("source `{}`", source.name), cause);
     }
     let (cell, publisher_id) = (sources[0].cell.clone(), PublisherId::UInt16(1));
-    Ok(Publisher { name: "stream".into(), url, cell, publisher_id, groups })
+    Ok(Publisher { name: "stream".into(), url, cell, publisher_id, groups, ..Publisher::default() })
 }
 
 /// A comment for the end of a plant file that has no publisher.

@@ -108,9 +108,10 @@ impl Artifact {
         &self.plant
     }
 
-    /// The tags of all sources, published or not.
+    /// The tags of all sources and readers, published or not.
     pub fn tag_count(&self) -> usize {
-        self.plant.sources.iter().map(|source| source.tags.len()).sum()
+        let received = self.plant.readers().map(|(_, _, reader)| reader.fields.len());
+        self.plant.sources.iter().map(|source| source.tags.len()).chain(received).sum()
     }
 }
 
@@ -130,6 +131,16 @@ impl fmt::Debug for Artifact {
 fn sort(plant: &mut Plant) {
     plant.sources.sort_by(|a, b| a.name.cmp(&b.name));
     plant.publishers.sort_by(|a, b| a.name.cmp(&b.name));
+    plant.subscribers.sort_by(|a, b| a.name.cmp(&b.name));
+    for subscriber in &mut plant.subscribers {
+        subscriber.groups.sort_by(|a, b| a.name.cmp(&b.name));
+        subscriber.groups.iter_mut().for_each(|g| g.readers.sort_by(|a, b| a.name.cmp(&b.name)));
+    }
+    plant.security_groups.sort_by(|a, b| a.name.cmp(&b.name));
+    for group in &mut plant.security_groups {
+        group.allowed_callers.sort();
+        group.allowed_roles.sort();
+    }
     let mut new_indices = BTreeMap::new();
     for source in &mut plant.sources {
         let mut tags = Vec::from_iter(source.tags.drain(..).enumerate());
@@ -145,7 +156,10 @@ fn sort(plant: &mut Plant) {
         publisher.groups.sort_by(|a, b| a.name.cmp(&b.name));
         let writers = publisher.groups.iter_mut().flat_map(|group| &mut group.writers);
         for field in writers.flat_map(|writer| &mut writer.fields) {
-            field.tag = new_indices[field.source.as_str()][field.tag];
+            // A reader's tags are counted in the order of their names already.
+            if let Some(indices) = new_indices.get(field.source.as_str()) {
+                field.tag = indices[field.tag];
+            }
         }
     }
 }

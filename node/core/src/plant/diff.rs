@@ -5,11 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
-use super::export::{
-    Sources, group_settings, list, publisher_settings, source_settings, tag_settings,
+use super::export::Sources;
+use super::settings::{
+    group_settings, list, publisher_settings, reader_group_settings, reader_settings,
+    security_group_settings, source_settings, subscriber_settings, tag_settings, terse,
     writer_settings,
 };
-use super::{Group, Plant, Publisher, Source, Tag, Writer};
+use super::{
+    Group, Plant, Publisher, Reader, ReaderField, ReaderGroup, SecurityGroup, Source, Subscriber,
+    Tag, Writer,
+};
 
 /// It has no changes exactly when both plants have the same revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,11 +53,15 @@ pub enum Part {
     Publisher,
     Group,
     Writer,
+    Subscriber,
+    ReaderGroup,
+    Reader,
+    SecurityGroup,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Disturbance {
-    /// A source, or a group, which is one stream.
+    /// A source, a group, which is one stream, a reader group or a security group.
     pub kind: Part,
     pub name: String,
     pub effect: Effect,
@@ -70,6 +79,10 @@ pub enum Effect {
     Changes,
     /// A stream stays as it is, but one of its sources reconnects.
     SourceReconnects,
+    /// A reader group's address, security, receiver or readers.
+    ReadsAnew,
+    /// A security group's keys are replaced.
+    NewKeys,
 }
 
 /// Both plants must be those of artifacts, or empty.
@@ -81,6 +94,12 @@ pub fn diff(old: &Plant, new: &Plant) -> Diff {
     };
     for (name, sides) in paired([Some(&old.sources), Some(&new.sources)]) {
         differ.source(name, sides);
+    }
+    for (name, sides) in paired([Some(&old.security_groups), Some(&new.security_groups)]) {
+        differ.security_group(name, sides);
+    }
+    for (name, sides) in paired([Some(&old.subscribers), Some(&new.subscribers)]) {
+        differ.subscriber(name, sides);
     }
     for (name, sides) in paired([Some(&old.publishers), Some(&new.publishers)]) {
         differ.publisher(name, sides);
@@ -115,6 +134,48 @@ impl<'p> Differ<'p> {
         };
         self.reconnecting.insert(name);
         self.diff.disturbed.push(Disturbance { kind: Part::Source, name: name.into(), effect });
+    }
+
+    fn security_group(&mut self, name: &str, sides: Sides<SecurityGroup>) {
+        self.record(Part::SecurityGroup, name, sides.map(|s| s.map(security_group_settings)));
+        let origins = sides.map(|side| {
+            let group = side?;
+            Some((
+                group.policy,
+                group.key_lifetime,
+                group.key_service.as_ref().map(|s| &s.endpoint),
+            ))
+        });
+        let effect = match origins {
+            [Some(_), None] => Effect::Stops,
+            [Some(old), Some(new)] if old != new => Effect::NewKeys,
+            _ => return,
+        };
+        let (kind, name) = (Part::SecurityGroup, name.into());
+        self.diff.disturbed.push(Disturbance { kind, name, effect });
+    }
+
+    fn subscriber(&mut self, name: &str, sides: Sides<'p, Subscriber>) {
+        let settings = sides.map(|side| side.map(subscriber_settings));
+        let is_changed = settings[0] != settings[1];
+        let [old_cell, new_cell] = sides.map(|side| Some(&side?.cell));
+        self.record(Part::Subscriber, name, settings);
+        for (group, sides) in paired(sides.map(|side| Some(&side?.groups))) {
+            let name = format!("{name}/{group}");
+            self.record(Part::ReaderGroup, &name, sides.map(|s| s.map(reader_group_settings)));
+            for (reader, sides) in paired(sides.map(|side| Some(&side?.readers))) {
+                let settings = sides.map(|side| side.map(reader_with_fields));
+                self.record(Part::Reader, &format!("{name}/{reader}"), settings);
+            }
+            let effect = match sides {
+                [None, _] => continue,
+                [_, None] => Effect::Stops,
+                _ if old_cell != new_cell => Effect::Moves,
+                [old, new] if is_changed || old != new => Effect::ReadsAnew,
+                _ => continue,
+            };
+            self.diff.disturbed.push(Disturbance { kind: Part::ReaderGroup, name, effect });
+        }
     }
 
     fn publisher(&mut self, name: &str, sides: Sides<'p, Publisher>) {
@@ -158,7 +219,7 @@ impl<'p> Differ<'p> {
 
     /// One side's tags, if the other's differ. Where both have some, `source/*` is spelled out,
     /// since it may stand for other tags on each.
-    fn tags(&self, sides: Sides<Writer>, side: usize) -> Option<Vec<String>> {
+    fn tags(&self, sides: Sides<'p, Writer>, side: usize) -> Option<Vec<String>> {
         if sides.contains(&None) {
             return Some(self.sources[side].references(&sides[side]?.fields));
         }
@@ -176,12 +237,22 @@ impl<'p> Differ<'p> {
                 old.retain(|key, value| new.get(key) != Some(value) || new.remove(key).is_none());
                 (Action::Changed, old, new)
             }
-            [None, Some(new)] => (Action::Added, Table::new(), new),
-            [Some(old), None] => (Action::Removed, old, Table::new()),
+            [None, Some(new)] => (Action::Added, Table::new(), terse(new)),
+            [Some(old), None] => (Action::Removed, terse(old), Table::new()),
             _ => return,
         };
         self.diff.changes.push(Change { action, kind, name: name.into(), old, new });
     }
+}
+
+/// No tag's name holds a `/`, so the type cannot be taken for a part of it.
+fn reader_with_fields(reader: &Reader) -> Table {
+    let field = |ReaderField { name, data_type }: &ReaderField| {
+        data_type.map_or_else(|| name.clone(), |kind| format!("{name}/{kind}"))
+    };
+    let mut settings = reader_settings(reader);
+    settings.insert("fields".into(), list(reader.fields.iter().map(field)));
+    settings
 }
 
 trait Named {
@@ -197,7 +268,7 @@ macro_rules! named {
         }
     )*};
 }
-named!(Source, Tag, Publisher, Group, Writer);
+named!(Source, Tag, Publisher, Group, Writer, Subscriber, ReaderGroup, Reader, SecurityGroup);
 
 /// Matches two lists by name: the new one's items in its order, then those that it lacks.
 fn paired<T: Named>(lists: Sides<'_, Vec<T>>) -> impl Iterator<Item = (&str, Sides<'_, T>)> {

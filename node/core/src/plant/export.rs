@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::time::Duration;
 
-use plantmesh_pubsub::{BuiltInType, PublisherId};
+use plantmesh_pubsub::BuiltInType;
 use toml::{Table, Value};
 
 use super::limits::TAGS_FILES_BYTES_MAX;
-use super::{Field, Group, Plant, Publisher, Source, Tag, Writer, deadband, schema};
+use super::settings::{
+    group_settings, list, publisher_settings, reader_group_settings, reader_settings,
+    security_group_settings, source_settings, subscriber_settings, table, tag_settings, terse,
+    writer_settings,
+};
+use super::{
+    Field, Group, Plant, Publisher, Reader, ReaderField, ReaderGroup, SecurityGroup, Source,
+    Subscriber, Tag, Writer, schema,
+};
 use crate::diagnostic::Schema;
 
 /// With `.csv`, the longest name that a file may have.
@@ -61,10 +68,36 @@ fn plant_table(plant: &Plant, mut source_table: impl FnMut(&Source, &[&Tag]) -> 
     let source = |source: &Source| source_table(source, &sources.tags(source));
     // Without `source = []`, a plant of nothing would be an empty file, which is refused.
     let mut root = table([("source", list(plant.sources.iter().map(source)))]);
-    if !plant.publishers.is_empty() {
-        root.insert("publisher".into(), list(plant.publishers.iter().map(publisher)));
-    }
+    let security_group = |group: &SecurityGroup| {
+        let mut table = security_group_settings(group);
+        table.insert("name".into(), group.name.as_str().into());
+        table
+    };
+    let lists = [
+        ("publisher", Vec::from_iter(plant.publishers.iter().map(publisher))),
+        ("subscriber", plant.subscribers.iter().map(subscriber_table).collect()),
+        ("security-group", plant.security_groups.iter().map(security_group).collect()),
+    ];
+    let lists = lists.into_iter().filter(|(_, parts)| !parts.is_empty());
+    root.extend(lists.map(|(key, parts)| (key.into(), list(parts))));
     root
+}
+
+fn subscriber_table(subscriber: &Subscriber) -> Table {
+    // Always a table, so that a draft can address it by its name.
+    let field = |field: &ReaderField| {
+        let mut table = table([("name", field.name.as_str().into())]);
+        table.extend(field.data_type.map(|kind| ("type".into(), kind.name().into())));
+        table
+    };
+    let reader = |reader: &Reader| {
+        named(&reader.name, reader_settings(reader), "fields", reader.fields.iter().map(field))
+    };
+    let group = |group: &ReaderGroup| {
+        named(&group.name, reader_group_settings(group), "reader", group.readers.iter().map(reader))
+    };
+    let groups = subscriber.groups.iter().map(group);
+    named(&subscriber.name, subscriber_settings(subscriber), "group", groups)
 }
 
 fn source_table(source: &Source, inline: &[&Tag]) -> Table {
@@ -78,10 +111,11 @@ fn source_table(source: &Source, inline: &[&Tag]) -> Table {
 
 fn named(
     name: &str,
-    mut settings: Table,
+    settings: Table,
     key: &str,
     children: impl IntoIterator<Item = impl Into<Value>>,
 ) -> Table {
+    let mut settings = terse(settings);
     settings.insert("name".into(), name.into());
     let children = Vec::from_iter(children.into_iter().map(Into::into));
     if !children.is_empty() {
@@ -90,95 +124,18 @@ fn named(
     settings
 }
 
-pub(super) fn source_settings(source: &Source) -> Table {
-    let mut settings = table([
-        ("endpoint", source.endpoint.as_str().into()),
-        ("security", source.security.name().into()),
-        ("sampling", duration(source.sampling)),
-        ("cell", source.cell.as_str().into()),
-    ]);
-    let optional = [
-        ("backup-endpoint", source.backup_endpoint.as_deref().map(Value::from)),
-        ("user", source.user.as_deref().map(Value::from)),
-        ("password-secret", source.password_secret.as_deref().map(Value::from)),
-        ("deadband", source.deadband.as_deref().map(deadband::number).map(Value::from)),
-        ("queue-size", source.queue_size.map(Value::from)),
-    ];
-    settings.extend(optional.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
-    settings
-}
-
-pub(super) fn tag_settings(tag: &Tag) -> Table {
-    let mut settings = table([("node", tag.node.as_str().into())]);
-    settings.extend(tag.data_type.map(|kind| ("type".into(), kind.name().into())));
-    let deadband = tag.deadband.as_deref().map(deadband::number);
-    settings.extend(deadband.map(|number| ("deadband".into(), number.into())));
-    settings
-}
-
-pub(super) fn publisher_settings(publisher: &Publisher) -> Table {
-    let (kind, id) = match publisher.publisher_id {
-        PublisherId::Byte(id) => (BuiltInType::Byte, id.into()),
-        PublisherId::UInt16(id) => (BuiltInType::UInt16, i64::from(id).into()),
-        PublisherId::UInt32(id) => (BuiltInType::UInt32, id.into()),
-        // TOML's numbers end at 2^63.
-        PublisherId::UInt64(id) => {
-            (BuiltInType::UInt64, i64::try_from(id).map_or(id.to_string().into(), Value::from))
-        }
-        PublisherId::String(ref id) => (BuiltInType::String, id.as_str().into()),
-    };
-    table([
-        ("url", publisher.url.as_str().into()),
-        ("publisher-id", id),
-        ("publisher-id-type", kind.name().into()),
-        ("cell", publisher.cell.as_str().into()),
-    ])
-}
-
-pub(super) fn group_settings(group: &Group) -> Table {
-    table([
-        ("id", i64::from(group.id).into()),
-        ("interval", duration(group.interval)),
-        ("keep-alive", duration(group.keep_alive)),
-    ])
-}
-
-pub(super) fn writer_settings(writer: &Writer) -> Table {
-    table([("id", i64::from(writer.id).into())])
-}
-
-fn table<const N: usize>(entries: [(&str, Value); N]) -> Table {
-    entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
-}
-
-pub(super) fn list(items: impl IntoIterator<Item = impl Into<Value>>) -> Value {
-    Value::Array(items.into_iter().map(Into::into).collect())
-}
-
-/// In one unit, since `1h 2m 3s 4ms 5us 6ns` can be longer than a plant file allows.
-fn duration(duration: Duration) -> Value {
-    const UNITS: [(&str, u128); 5] = [
-        ("h", 3_600_000_000_000),
-        ("m", 60_000_000_000),
-        ("s", 1_000_000_000),
-        ("ms", 1_000_000),
-        ("us", 1_000),
-    ];
-    let nanos = duration.as_nanos();
-    let exact = UNITS.into_iter().find(|(_, size)| nanos.is_multiple_of(*size));
-    let (unit, size) = exact.unwrap_or(("ns", 1));
-    format!("{}{unit}", nanos / size).into()
-}
-
-/// A plant's sources by name, each with the order in which a plant file lists its tags.
-pub(super) struct Sources<'p>(BTreeMap<&'p str, (&'p Source, Vec<usize>)>);
+/// A plant's sources and readers by name, each with the names of its tags and the order in which a
+/// plant file lists them.
+pub(super) struct Sources<'p>(BTreeMap<&'p str, (Vec<&'p str>, Vec<usize>)>);
 
 impl<'p> Sources<'p> {
     /// An artifact sorts the tags. The order in which most writers take them all lets `source/*`
     /// stand for them again.
     pub fn of(plant: &'p Plant) -> Self {
-        let sorted = |s: &'p Source| (s.name.as_str(), (s, Vec::from_iter(0..s.tags.len())));
-        let mut sources = BTreeMap::from_iter(plant.sources.iter().map(sorted));
+        let sorted = |(name, tags): (&'p str, Vec<(&'p str, _)>)| {
+            (name, (tags.iter().map(|(tag, _)| *tag).collect(), Vec::from_iter(0..tags.len())))
+        };
+        let mut sources = BTreeMap::from_iter(plant.tag_types().into_iter().map(sorted));
         let groups = plant.publishers.iter().flat_map(|publisher| &publisher.groups);
         let writers = groups.flat_map(|group| &group.writers);
         let mut uses: BTreeMap<(&str, Vec<usize>), usize> = BTreeMap::new();
@@ -193,6 +150,9 @@ impl<'p> Sources<'p> {
         for ((name, order), _) in uses {
             sources.entry(name).and_modify(|source| source.1 = order);
         }
+        for (_, _, reader) in plant.readers() {
+            sources.entry(&reader.name).and_modify(|source| source.1 = reader.tag_of_field());
+        }
         Self(sources)
     }
 
@@ -201,20 +161,19 @@ impl<'p> Sources<'p> {
     }
 
     /// The names of the field's source and tag.
-    pub fn name(&self, field: &Field) -> (&'p str, &'p str) {
-        let (source, _) = self.0[field.source.as_str()];
-        (&source.name, &source.tags[field.tag].name)
+    pub fn name(&self, field: &'p Field) -> (&'p str, &'p str) {
+        (&field.source, self.0[field.source.as_str()].0[field.tag])
     }
 
     /// A writer's `tags`, with `source/*` wherever it fits.
     pub fn references(&self, fields: &[Field]) -> Vec<String> {
         let mut references = Vec::new();
         for (name, tags) in runs(fields) {
-            let (source, order) = &self.0[name];
+            let (names, order) = &self.0[name];
             if tags.len() > 1 && tags == *order {
                 references.push(format!("{name}/*"));
             } else {
-                references.extend(tags.iter().map(|t| format!("{name}/{}", source.tags[*t].name)));
+                references.extend(tags.iter().map(|t| format!("{name}/{}", names[*t])));
             }
         }
         references
@@ -255,11 +214,15 @@ fn split_tags<'a, 'p>(tags: &'a [&'p Tag], room: usize) -> (&'a [&'p Tag], Strin
 }
 
 /// The tables that get a `[[heading]]`: the path of each, and its keys.
-const SECTIONS: [(&str, &Schema); 4] = [
+const SECTIONS: [(&str, &Schema); 8] = [
     ("source", &schema::SOURCE),
     ("publisher", &schema::PUBLISHER),
     ("publisher.group", &schema::GROUP),
     ("publisher.group.writer", &schema::WRITER),
+    ("subscriber", &schema::SUBSCRIBER),
+    ("subscriber.group", &schema::READER_GROUP),
+    ("subscriber.group.reader", &schema::READER),
+    ("security-group", &schema::SECURITY_GROUP),
 ];
 
 /// Any table as TOML, laid out as a plant file is: keys in the manual's order, and a tag to a line.

@@ -9,6 +9,7 @@ mod datagram;
 pub(crate) mod deadband;
 mod diff;
 mod export;
+mod leases;
 pub(crate) mod limits;
 mod model;
 pub(crate) mod names;
@@ -16,6 +17,7 @@ pub(crate) mod node_id;
 mod read;
 mod rules;
 pub(crate) mod schema;
+mod settings;
 pub(crate) mod tags_file;
 pub(crate) mod url;
 
@@ -24,8 +26,14 @@ use std::io;
 pub use artifact::{Artifact, ArtifactError};
 pub use diff::{Action, Change, Diff, Disturbance, Effect, Part, diff};
 pub use export::{export, export_files, export_table, render};
+pub use leases::{Lease, all_leases, leases};
 pub use limits::{ARTIFACT_BYTES_MAX, PLANT_FILE_BYTES_MAX, TAGS_FILES_BYTES_MAX};
-pub use model::{DEFAULT_CELL, Field, Group, Plant, Publisher, Security, Source, Tag, Writer};
+pub use model::spelled::Spelled;
+pub use model::{
+    DEFAULT_CELL, JsonVersion, Redundancy, Field, Group, KeyService, LeaseScope, NODE_PLACEHOLDER, Plant, Protection,
+    Publisher, Reader, ReaderField, ReaderGroup, ReaderTags, Security, SecurityGroup, Source,
+    Subscriber, Tag, Writer,
+};
 
 use crate::diagnostic::{Collector, Diagnostics, Place, Problem};
 

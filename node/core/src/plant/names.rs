@@ -28,6 +28,16 @@ pub fn check_user(name: &str) -> Result<(), Problem> {
     check(name, TAG_NAME_CHARS_MAX, |c| !is_hidden(c), "use visible characters only")
 }
 
+pub fn check_application_uri(uri: &str) -> Result<(), Problem> {
+    let cure = "copy the application URI from the caller's certificate, as in urn:plant:scada";
+    check(uri, TAG_NAME_CHARS_MAX, |c| !is_hidden(c) && c != '*', cure)
+}
+
+pub fn check_interface(interface: &str) -> Result<(), Problem> {
+    let cure = r#"write the network card's name or address, as in interface = "eth1""#;
+    check(interface, NAME_CHARS_MAX, |c| c.is_ascii_graphic(), cure)
+}
+
 pub fn check_secret_name(name: &str) -> Result<(), Problem> {
     // The text may be the password itself, so it is not repeated.
     plantmesh_mesh::secrets::check_name(name).map_err(|error| {

@@ -3,16 +3,12 @@
 use crate::diagnostic::Schema;
 
 const NO_BROKERS: &str = "remove it: it is for brokers, and this version publishes to opc.udp://";
-const NO_SIGNING: &str = "remove it: this version publishes unsecured messages";
 
 pub const PLANT: Schema = Schema {
     what: "the plant file",
     required: &[],
-    optional: &["source", "publisher"],
-    unavailable: &[
-        ("subscriber", "remove it; `plantmesh subscribe URL` prints a stream"),
-        ("security-group", NO_SIGNING),
-    ],
+    optional: &["source", "publisher", "subscriber", "security-group"],
+    unavailable: &[],
 };
 
 pub const SOURCE: Schema = Schema {
@@ -50,10 +46,20 @@ pub const PUBLISHER: Schema = Schema {
         ("url", r#"url = "opc.udp://192.168.0.20:4840""#),
         ("publisher-id", "publisher-id = 1"),
     ],
-    optional: &["publisher-id-type", "cell", "redundancy", "lease", "encoding", "group"],
+    optional: &[
+        "publisher-id-type",
+        "cell",
+        "redundancy",
+        "node",
+        "lease",
+        "interface",
+        "multicast-ttl",
+        "encoding",
+        "security-group",
+        "security-mode",
+        "group",
+    ],
     unavailable: &[
-        ("node", "remove it: any node of the cell may be the active one"),
-        ("security-group", NO_SIGNING),
         ("user", NO_BROKERS),
         ("password-secret", NO_BROKERS),
         ("ca-file", NO_BROKERS),
@@ -70,12 +76,15 @@ pub const GROUP: Schema = Schema {
         ("id", "id = 1"),
         ("interval", r#"interval = "100ms""#),
     ],
-    optional: &["keep-alive", "deliver", "writer"],
-    unavailable: &[
-        ("security-group", NO_SIGNING),
-        ("security-mode", NO_SIGNING),
-        ("topic", NO_BROKERS),
+    optional: &[
+        "keep-alive",
+        "deliver",
+        "max-message-size",
+        "security-group",
+        "security-mode",
+        "writer",
     ],
+    unavailable: &[("topic", NO_BROKERS)],
 };
 
 pub const WRITER: Schema = Schema {
@@ -85,14 +94,86 @@ pub const WRITER: Schema = Schema {
     unavailable: &[("topic", NO_BROKERS)],
 };
 
-/// That of the tables in the list under `key`.
-pub fn of_list(key: &str) -> Option<&'static Schema> {
+pub const SUBSCRIBER: Schema = Schema {
+    what: "a subscriber",
+    required: &[("name", r#"name = "upstream""#), ("url", r#"url = "opc.udp://239.0.0.1:4840""#)],
+    optional: &[
+        "cell",
+        "redundancy",
+        "node",
+        "lease",
+        "interface",
+        "security-group",
+        "security-mode",
+        "dispatch-url",
+        "group",
+    ],
+    unavailable: &[],
+};
+
+pub const READER_GROUP: Schema = Schema {
+    what: "a reader group",
+    required: &[("name", r#"name = "ovens""#)],
+    optional: &[
+        "keep-alive",
+        "security-group",
+        "security-mode",
+        "dispatch-url",
+        "json-version",
+        "reader",
+    ],
+    unavailable: &[],
+};
+
+pub const READER: Schema = Schema {
+    what: "a reader",
+    required: &[
+        ("name", r#"name = "oven""#),
+        ("publisher-id", "publisher-id = 7"),
+        ("writer-id", "writer-id = 1"),
+        ("fields", r#"fields = ["Batch", "Temperature"]"#),
+    ],
+    optional: &["publisher-id-type", "group-id", "receive-timeout"],
+    unavailable: &[],
+};
+
+pub const READER_FIELD: Schema = Schema {
+    what: "a field",
+    required: &[("name", r#"name = "Temperature""#)],
+    optional: &["type"],
+    unavailable: &[],
+};
+
+pub const SECURITY_GROUP: Schema = Schema {
+    what: "a security group",
+    required: &[("name", r#"name = "line1""#)],
+    optional: &[
+        "policy",
+        "key-lifetime",
+        "past-keys",
+        "future-keys",
+        "allowed-callers",
+        "allowed-roles",
+        "key-service",
+        "user",
+        "password-secret",
+    ],
+    unavailable: &[],
+};
+
+/// That of the tables in the list that `parent` has under `key`.
+pub fn of_list(parent: &Schema, key: &str) -> Option<&'static Schema> {
     match key {
         "source" => Some(&SOURCE),
-        "tags" => Some(&TAG),
+        "tags" if parent.what == SOURCE.what => Some(&TAG),
         "publisher" => Some(&PUBLISHER),
-        "group" => Some(&GROUP),
+        "group" if parent.what == PUBLISHER.what => Some(&GROUP),
         "writer" => Some(&WRITER),
+        "subscriber" => Some(&SUBSCRIBER),
+        "group" => Some(&READER_GROUP),
+        "reader" => Some(&READER),
+        "fields" if parent.what == READER.what => Some(&READER_FIELD),
+        "security-group" if parent.what == PLANT.what => Some(&SECURITY_GROUP),
         _ => None,
     }
 }
@@ -104,12 +185,6 @@ pub struct Choice {
     pub unavailable: &'static [&'static str],
 }
 
-pub const REDUNDANCY: Choice =
-    Choice { key: "redundancy", available: "hot", unavailable: &["none", "cold", "warm"] };
-pub const LEASE: Choice =
-    Choice { key: "lease", available: "group", unavailable: &["connection", "instance"] };
 pub const ENCODING: Choice = Choice { key: "encoding", available: "uadp", unavailable: &["json"] };
 pub const DELIVER: Choice =
     Choice { key: "deliver", available: "latest", unavailable: &["every-change"] };
-pub const FIELDS: Choice =
-    Choice { key: "fields", available: "variant", unavailable: &["data-value", "raw"] };

@@ -81,7 +81,7 @@ pub fn render(diff: &Diff, all: bool) -> String {
         0 => "\nNothing that runs is disturbed.".to_owned(),
         _ => format!("\n{}", style("Disturbed:").bold()),
     });
-    for kind in [Part::Source, Part::Group] {
+    for kind in [Part::Source, Part::Group, Part::ReaderGroup, Part::SecurityGroup] {
         let mut disturbed = diff.disturbed.iter().filter(|disturbed| disturbed.kind == kind);
         lines.extend(disturbed.by_ref().take(lines_max).map(explain));
         lines.extend(Some(disturbed.count()).filter(|n| *n > 0).map(|n| format!("  and {n} more")));
@@ -96,6 +96,10 @@ fn noun(kind: Part) -> &'static str {
         Part::Publisher => "publisher",
         Part::Group => "group",
         Part::Writer => "writer",
+        Part::Subscriber => "subscriber",
+        Part::ReaderGroup => "reader group",
+        Part::Reader => "reader",
+        Part::SecurityGroup => "security group",
     }
 }
 
@@ -157,6 +161,8 @@ fn explain(Disturbance { kind, name, effect }: &Disturbance) -> String {
         Effect::Reconnects => "reconnects to its PLC",
         Effect::Changes => "changes; check its subscribers",
         Effect::SourceReconnects => "keeps its form, and switches to its source's new session",
+        Effect::ReadsAnew => "changes; its tags may be Bad until the next key frame",
+        Effect::NewKeys => "gets new keys; its outside users must fetch them",
     };
     let noun = if *kind == Part::Group { "stream" } else { noun(*kind) };
     format!("  {noun} {} {effect}", printable(name))

@@ -24,8 +24,12 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         return terminal::print_json(&serde_json::json!({ "revision": revision, "tags": tags }));
     }
     let plant = artifact.plant();
+    let rare =
+        [(plant.subscribers.len(), "subscriber"), (plant.security_groups.len(), "security group")];
+    let rare = rare.into_iter().filter(|(count, _)| *count > 0);
+    let rare: String = rare.map(|(count, noun)| format!(", {}", counted(count, noun))).collect();
     terminal::print(format_args!(
-        "{} is {}: {}, {}, {}.\nRevision {revision}",
+        "{} is {}: {}, {}, {}{rare}.\nRevision {revision}",
         printable(&args.file.to_string_lossy()),
         style("valid").green(),
         counted(plant.sources.len(), "source"),

@@ -3,18 +3,21 @@
 //! A value that cannot be read is reported here and leaves a stand-in with no place. The rules then
 //! run on the whole plant, and what they say about a stand-in is dropped: one slip, one error.
 
+mod connections;
 mod publishers;
 mod references;
+mod security_groups;
 mod sources;
+mod subscribers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
 use super::limits::{PLANT_FILE_BYTES_MAX, TAGS_FILES_BYTES_MAX};
 use super::rules::{self, Item};
 use super::schema::{self, Choice};
-use super::{DEFAULT_CELL, Plant};
+use super::{DEFAULT_CELL, Plant, Spelled};
 use crate::diagnostic::{Collector, Place, Problem, Schema, Table, Value, quoted};
 use references::TagIndex;
 
@@ -40,6 +43,7 @@ pub fn plant(text_bytes: usize, read_file: &ReadFile, errors: &mut Collector) ->
         read_file,
         places: BTreeMap::new(),
         tags_files_bytes_left: TAGS_FILES_BYTES_MAX,
+        refused_mode: None,
     };
 
     let tables = reader.tables(&root, "source", &schema::SOURCE);
@@ -47,7 +51,12 @@ pub fn plant(text_bytes: usize, read_file: &ReadFile, errors: &mut Collector) ->
         tables.iter().enumerate().map(|(s, table)| reader.source(s, table)).unzip();
     let sources_unread = (sources.is_empty() && reader.errors.count() > 0)
         || sources.iter().any(|source| source.name.is_empty());
-    let mut index = TagIndex::new(&sources, &complete, sources_unread);
+    let error_count = reader.errors.count();
+    let tables = reader.tables(&root, "subscriber", &schema::SUBSCRIBER);
+    let subscribers = Vec::from_iter(tables.iter().zip(0..).map(|(t, s)| reader.subscriber(s, t)));
+    let readers_unread = reader.errors.count() > error_count || root.is_misspelt("subscriber");
+    let mut index = TagIndex::new(&sources, &complete, sources_unread || readers_unread);
+    index.add_readers(&subscribers, !readers_unread);
     let tables = reader.tables(&root, "publisher", &schema::PUBLISHER);
     let publishers = tables
         .iter()
@@ -55,7 +64,8 @@ pub fn plant(text_bytes: usize, read_file: &ReadFile, errors: &mut Collector) ->
         .map(|(p, table)| reader.publisher(p, table, &mut index))
         .collect();
 
-    let plant = Plant { sources, publishers };
+    let security_groups = reader.security_groups(&root);
+    let plant = Plant { sources, publishers, subscribers, security_groups };
     reader.apply_rules(&plant);
     (errors.count() == 0).then_some(plant)
 }
@@ -66,6 +76,8 @@ struct Reader<'r, 't> {
     /// Where each value that could be read stands.
     places: BTreeMap<(Item, &'static str), Place>,
     tags_files_bytes_left: usize,
+    /// The last `security-mode` that was reported.
+    refused_mode: Option<Place>,
 }
 
 impl<'t> Reader<'_, 't> {
@@ -73,9 +85,12 @@ impl<'t> Reader<'_, 't> {
         let Self { errors, places, .. } = self;
         let mut previous = None;
         let mut unplaced = None;
+        let mut inherited = BTreeSet::new();
         rules::check(plant, &mut |item, key, problem| match places.get(&(item, key)) {
             // All the fields of one `source/*` share a place, and one error says enough.
             Some(place) if matches!(item, Item::Field(..)) && previous == Some(place) => {}
+            // So do the groups that take a default from their connection.
+            Some(place) if connections::INHERITED.contains(&key) && !inherited.insert(*place) => {}
             Some(place) => {
                 previous = Some(place);
                 errors.report(*place, problem);
@@ -103,6 +118,21 @@ impl<'t> Reader<'_, 't> {
 
     fn text(&mut self, item: Item, table: &Table, key: &'static str) -> String {
         self.value(item, table, key, Value::text).unwrap_or_default().to_owned()
+    }
+
+    fn optional_text(&mut self, item: Item, table: &Table, key: &'static str) -> Option<String> {
+        self.value(item, table, key, Value::text).map(str::to_owned)
+    }
+
+    /// A number that does not fit becomes `refused`, which the rules refuse.
+    fn number<T: TryFrom<u64>>(
+        &mut self,
+        item: Item,
+        table: &Table,
+        key: &'static str,
+        refused: T,
+    ) -> Option<T> {
+        self.value(item, table, key, Value::number).map(|n| n.try_into().unwrap_or(refused))
     }
 
     fn cell(&mut self, item: Item, table: &Table) -> String {
@@ -135,6 +165,18 @@ impl<'t> Reader<'_, 't> {
         };
         self.errors.report(value.place, problem);
     }
+}
+
+/// One of a few words, in any letter case.
+fn spelled<T: Spelled>(value: Value, errors: &mut Collector) -> Option<T> {
+    let text = value.text(errors)?;
+    let found = T::from_spelling(text);
+    if found.is_none() {
+        let words = Vec::from_iter(T::SPELLINGS.iter().map(|(_, word)| format!("{word:?}")));
+        let cause = format!("{} is no value of `{}`", quoted(text), value.key);
+        errors.report(value.place, Problem::new(cause, format!("write {}", words.join(" or "))));
+    }
+    found
 }
 
 /// The canonical spelling, or else the text as it is, for the rules to refuse.

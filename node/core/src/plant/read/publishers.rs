@@ -1,51 +1,70 @@
 //! `[[publisher]]`, its groups and their writers.
 
-use std::time::Duration;
-
 use plantmesh_pubsub::{BuiltInType, PublisherId};
 
-use super::{Reader, TagIndex, respelled};
+use super::connections::Securing;
+use super::{Reader, TagIndex, respelled, spelled};
 use crate::diagnostic::{Collector, Problem, Schema, Table, Value};
 use crate::plant::rules::Item;
 use crate::plant::{Field, Group, Publisher, Writer, schema, url};
 
-const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(1);
-
 impl Reader<'_, '_> {
     pub(super) fn publisher(&mut self, p: usize, table: &Table, tags: &mut TagIndex) -> Publisher {
         let item = Item::Publisher(p);
-        for choice in [&schema::REDUNDANCY, &schema::LEASE, &schema::ENCODING] {
-            self.choice(table, choice);
-        }
-        let read_id =
-            |id, errors: &mut Collector| publisher_id(id, table.get("publisher-id-type"), errors);
+        self.choice(table, &schema::ENCODING);
+        let defaults = Publisher::default();
+        let publisher_id = self.publisher_id(item, table);
+        let (redundancy, node, lease) = self.placement(item, table);
+        let securing = self.securing(table);
         let groups = self.children(item, table, "group", &schema::GROUP);
         Publisher {
             name: self.text(item, table, "name"),
             url: respelled(&self.text(item, table, "url"), url::canonical_destination),
             cell: self.cell(item, table),
-            publisher_id: self
-                .value(item, table, "publisher-id", read_id)
-                .unwrap_or(PublisherId::Byte(0)),
+            publisher_id,
+            redundancy,
+            node,
+            lease,
+            interface: self.optional_text(item, table, "interface"),
+            multicast_ttl: self
+                .number(item, table, "multicast-ttl", 0)
+                .unwrap_or(defaults.multicast_ttl),
             groups: groups
                 .iter()
                 .zip(0..)
-                .map(|(group, g)| self.group(p, g, group, tags))
+                .map(|(group, g)| self.group((p, g), group, &securing, tags))
                 .collect(),
         }
     }
 
-    fn group(&mut self, p: usize, g: usize, table: &Table, tags: &mut TagIndex) -> Group {
+    pub(super) fn publisher_id(&mut self, item: Item, table: &Table) -> PublisherId {
+        let read =
+            |id, errors: &mut Collector| publisher_id(id, table.get("publisher-id-type"), errors);
+        self.value(item, table, "publisher-id", read).unwrap_or(PublisherId::Byte(0))
+    }
+
+    fn group(
+        &mut self,
+        (p, g): (usize, usize),
+        table: &Table,
+        securing: &Securing,
+        tags: &mut TagIndex,
+    ) -> Group {
         let item = Item::Group(p, g);
         self.choice(table, &schema::DELIVER);
+        let defaults = Group::default();
         let interval = self.duration(item, table, "interval").unwrap_or_default();
         let keep_alive = self.duration(item, table, "keep-alive");
         let writers = self.children(item, table, "writer", &schema::WRITER);
         Group {
             name: self.text(item, table, "name"),
-            id: self.wire_id(item, table),
+            id: self.wire_id(item, table, "id"),
             interval,
-            keep_alive: keep_alive.unwrap_or(DEFAULT_KEEP_ALIVE.max(interval)),
+            keep_alive: keep_alive.unwrap_or(defaults.keep_alive.max(interval)),
+            security: self.protection(item, table, securing),
+            max_message_size: self
+                .number(item, table, "max-message-size", 0)
+                .unwrap_or(defaults.max_message_size),
             writers: (writers.iter().enumerate())
                 .map(|(w, writer)| self.writer((p, g, w), writer, tags))
                 .collect(),
@@ -59,15 +78,6 @@ impl Reader<'_, '_> {
         tags: &mut TagIndex,
     ) -> Writer {
         let item = Item::Writer(p, g, w);
-        self.choice(table, &schema::FIELDS);
-        if let Some(count) = table.get("key-frame-count")
-            && count.number(self.errors).is_some_and(|count| count != 1)
-        {
-            let cure = "write key-frame-count = 1: every message is a key frame";
-            let problem = Problem::unavailable("a `key-frame-count` other than 1", cure);
-            self.errors.report(count.place, problem);
-        }
-
         let references = self.value(item, table, "tags", Value::list).unwrap_or_default();
         if !references.is_empty() {
             // If none of them gives a field, their own errors say why.
@@ -87,11 +97,17 @@ impl Reader<'_, '_> {
                 None => {}
             }
         }
-        Writer { name: self.text(item, table, "name"), id: self.wire_id(item, table), fields }
+        Writer {
+            name: self.text(item, table, "name"),
+            id: self.wire_id(item, table, "id"),
+            fields,
+            encoding: self.value(item, table, "fields", spelled).unwrap_or_default(),
+            key_frame_count: self.number(item, table, "key-frame-count", u32::MAX).unwrap_or(1),
+        }
     }
 
     /// The tables under `key`. What the rules say of them as a whole goes to the parent's heading.
-    fn children<'a>(
+    pub(super) fn children<'a>(
         &mut self,
         item: Item,
         parent: &Table<'a>,
@@ -107,10 +123,8 @@ impl Reader<'_, '_> {
         children
     }
 
-    /// A number that does not fit becomes one that the rules refuse.
-    fn wire_id(&mut self, item: Item, table: &Table) -> u16 {
-        let id = self.value(item, table, "id", Value::number);
-        id.and_then(|id| id.try_into().ok()).unwrap_or(0)
+    pub(super) fn wire_id(&mut self, item: Item, table: &Table, key: &'static str) -> u16 {
+        self.number(item, table, key, 0).unwrap_or(0)
     }
 }
 

@@ -1,14 +1,10 @@
 //! Resolves a writer's `source/tag` and `source/*`.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use crate::diagnostic::{Problem, nearest, quoted};
-use crate::plant::limits::FIELDS_MAX;
-use crate::plant::{Source, rules};
-
-/// Each search for a near name reads all names, so only the first few errors get one.
-const SUGGESTIONS_MAX: usize = 10;
+use crate::plant::limits::{FIELDS_MAX, SUGGESTIONS_MAX};
+use crate::plant::{Source, Subscriber, rules};
 
 pub struct TagIndex<'p> {
     sources: BTreeMap<&'p str, SourceTags<'p>>,
@@ -20,7 +16,8 @@ pub struct TagIndex<'p> {
 
 struct SourceTags<'p> {
     by_name: BTreeMap<&'p str, usize>,
-    count: usize,
+    /// What `*` stands for.
+    all: Vec<usize>,
     /// All of them could be read, so an unknown one is an error of its own.
     complete: bool,
 }
@@ -31,7 +28,7 @@ impl<'p> TagIndex<'p> {
         for (source, &complete) in sources.iter().zip(complete) {
             index.entry(source.name.as_str()).or_insert_with(|| SourceTags {
                 by_name: source.tags.iter().map(|tag| tag.name.as_str()).zip(0..).collect(),
-                count: source.tags.len(),
+                all: Vec::from_iter(0..source.tags.len()),
                 complete,
             });
         }
@@ -43,14 +40,23 @@ impl<'p> TagIndex<'p> {
         }
     }
 
+    pub fn add_readers(&mut self, subscribers: &'p [Subscriber], complete: bool) {
+        for reader in subscribers.iter().flat_map(|s| &s.groups).flat_map(|g| &g.readers) {
+            let all = reader.tag_of_field();
+            let names = reader.fields.iter().map(|field| field.name.as_str());
+            let by_name = names.zip(all.iter().copied()).collect();
+            self.sources.entry(&reader.name).or_insert(SourceTags { by_name, all, complete });
+        }
+    }
+
     /// The source's name and the indices of the tags; none where an earlier error hides them.
-    pub fn resolve<'a>(&mut self, reference: &'a str) -> Result<(&'a str, Range<usize>), Problem> {
+    pub fn resolve<'a>(&mut self, reference: &'a str) -> Result<(&'a str, Vec<usize>), Problem> {
         let Some((source_name, tag_name)) = reference.split_once('/') else {
             let cause = format!("{} names no source", quoted(reference));
             return Err(Problem::new(cause, "write source/tag, or source/* for all its tags"));
         };
         let tags = match self.sources.get(source_name) {
-            None if self.sources_unread => 0..0,
+            None if self.sources_unread => &[][..],
             None => {
                 let cure = suggest(source_name, &self.sources, &mut self.suggestions_left);
                 return Err(Problem::new(
@@ -58,10 +64,10 @@ impl<'p> TagIndex<'p> {
                     cure,
                 ));
             }
-            Some(source) if tag_name == "*" => 0..source.count,
+            Some(source) if tag_name == "*" => &source.all,
             Some(source) => match source.by_name.get(tag_name) {
-                Some(&tag) => tag..tag + 1,
-                None if !source.complete => 0..0,
+                Some(tag) => std::slice::from_ref(tag),
+                None if !source.complete => &[],
                 None => {
                     let cause = format!("{} has no tag {}", quoted(source_name), quoted(tag_name));
                     let cure = suggest(tag_name, &source.by_name, &mut self.suggestions_left);
@@ -71,7 +77,7 @@ impl<'p> TagIndex<'p> {
         };
         self.fields_left =
             self.fields_left.checked_sub(tags.len()).ok_or_else(rules::too_many_fields)?;
-        Ok((source_name, tags))
+        Ok((source_name, tags.to_vec()))
     }
 }
 

@@ -29,7 +29,7 @@ impl Reader<'_, '_> {
         }
 
         let defaults = Source::default();
-        let mut text = |key| self.value(item, table, key, Value::text).map(str::to_owned);
+        let mut text = |key| self.optional_text(item, table, key);
         let source = Source {
             backup_endpoint: text("backup-endpoint")
                 .map(|url| respelled(&url, url::canonical_endpoint)),
@@ -43,9 +43,7 @@ impl Reader<'_, '_> {
             deadband: self
                 .value(item, table, "deadband", deadband)
                 .filter(|text| text != deadband::NONE),
-            queue_size: self
-                .value(item, table, "queue-size", Value::number)
-                .map(|size| size.try_into().unwrap_or(u32::MAX)),
+            queue_size: self.number(item, table, "queue-size", u32::MAX),
             tags,
         };
         (source, complete)
@@ -130,7 +128,7 @@ fn deadband(value: Value, errors: &mut Collector) -> Option<String> {
     Some(respelled(&text, deadband::canonical))
 }
 
-fn data_type(name: &str, place: Place, errors: &mut Collector) -> Option<BuiltInType> {
+pub(super) fn data_type(name: &str, place: Place, errors: &mut Collector) -> Option<BuiltInType> {
     let data_type = name.parse().ok();
     if data_type.is_none() {
         let cure = match nearest(name, BuiltInType::ALL.map(BuiltInType::name)) {

@@ -4,23 +4,104 @@
 //! revision. Give a new setting `#[serde(default, skip_serializing_if = ...)]`: plants that do not
 //! use it then keep their revision, and an older node refuses a plant that does.
 
+mod publisher;
+mod security_group;
+pub(super) mod spelled;
+mod subscriber;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use plantmesh_pubsub::{BuiltInType, PublisherId};
+use plantmesh_pubsub::BuiltInType;
+pub use publisher::{Field, Group, NODE_PLACEHOLDER, Publisher, Writer};
+pub use security_group::{KeyService, Protection, SecurityGroup};
 use serde::{Deserialize, Serialize};
+pub use subscriber::{Reader, ReaderField, ReaderGroup, ReaderTags, Subscriber};
 
 use super::deadband;
 
 /// The cell of a source or publisher that names none.
 pub const DEFAULT_CELL: &str = "default";
 
-/// Everything that a mesh reads and publishes. In an artifact the sources, tags, publishers and
-/// groups are sorted by name.
+/// Everything that a mesh reads and publishes. In an artifact every list is sorted by name, except
+/// those whose order shows on the wire: writers, and the fields of writers and readers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Plant {
     pub sources: Vec<Source>,
     pub publishers: Vec<Publisher>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subscribers: Vec<Subscriber>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub security_groups: Vec<SecurityGroup>,
+}
+
+impl Plant {
+    pub fn security_group(&self, name: &str) -> Option<&SecurityGroup> {
+        self.security_groups.iter().find(|group| group.name == name)
+    }
+
+    pub fn writer_groups(&self) -> impl Iterator<Item = (&Publisher, &Group)> {
+        self.publishers.iter().flat_map(|p| p.groups.iter().map(move |group| (p, group)))
+    }
+
+    pub fn reader_groups(&self) -> impl Iterator<Item = (&Subscriber, &ReaderGroup)> {
+        self.subscribers.iter().flat_map(|s| s.groups.iter().map(move |group| (s, group)))
+    }
+
+    pub fn readers(&self) -> impl Iterator<Item = (&Subscriber, &ReaderGroup, &Reader)> {
+        self.reader_groups().flat_map(|(s, g)| g.readers.iter().map(move |reader| (s, g, reader)))
+    }
+
+    /// The name and type of each tag that a [`Field`] can stand for, by source or reader.
+    pub fn tag_types(&self) -> BTreeMap<&str, Vec<(&str, Option<BuiltInType>)>> {
+        let mut all = BTreeMap::new();
+        for Source { name, tags, .. } in &self.sources {
+            let tags = tags.iter().map(|tag| (tag.name.as_str(), tag.data_type));
+            all.entry(name.as_str()).or_insert_with(|| tags.collect());
+        }
+        for (_, _, Reader { name, fields, .. }) in self.readers() {
+            let mut tags = Vec::from_iter(fields.iter().map(|f| (f.name.as_str(), f.data_type)));
+            tags.sort_by_key(|(name, _)| *name);
+            all.entry(name.as_str()).or_insert(tags);
+        }
+        all
+    }
+}
+
+/// What the nodes do that are not active.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Redundancy {
+    /// There is no standby, and no lease.
+    None,
+    /// A standby holds only the artifact.
+    Cold,
+    /// A standby is connected, but paused.
+    Warm,
+    /// A standby samples or receives, and continues the numbering.
+    #[default]
+    Hot,
+}
+
+/// The edition of the JSON mapping.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum JsonVersion {
+    #[default]
+    V105,
+    V104,
+}
+
+/// What one lease covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LeaseScope {
+    /// Everything in the cell that has this scope.
+    Instance,
+    /// A publisher or a subscriber.
+    Connection,
+    #[default]
+    Group,
 }
 
 /// One OPC UA server and the tags read from it.
@@ -133,43 +214,6 @@ pub struct Tag {
     pub deadband: Option<String>,
 }
 
-/// One PubSub connection.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Publisher {
-    pub name: String,
-    /// `opc.udp://host:port`, always with the port.
-    pub url: String,
-    pub cell: String,
-    pub publisher_id: PublisherId,
-    pub groups: Vec<Group>,
-}
-
-/// A writer group: one NetworkMessage per interval.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Group {
-    pub name: String,
-    pub id: u16,
-    pub interval: Duration,
-    pub keep_alive: Duration,
-    pub writers: Vec<Writer>,
-}
-
-/// A data set writer: one DataSetMessage in each message of its group.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Writer {
-    pub name: String,
-    pub id: u16,
-    pub fields: Vec<Field>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Field {
-    /// The name of a source.
-    pub source: String,
-    /// An index into that source's tags.
-    pub tag: usize,
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
