@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod catalog;
+mod date;
 mod deployment;
 pub mod diagnostic;
 pub mod doctor;
@@ -28,6 +29,7 @@ pub mod trust;
 pub mod types;
 mod warnings;
 
+pub use date::Date;
 pub use deployment::{DeployError, HistoryError};
 pub use fleet::is_unread_by_a_peer;
 pub use handover::DutyError;

@@ -10,7 +10,7 @@ mod spread;
 mod table;
 
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use plantmesh_mesh::host::Lane;
 use plantmesh_mesh::store::{Store, StoreError};
@@ -21,8 +21,8 @@ use spread::{Statement, Statements};
 use table::{Record, Table};
 use tokio::sync::{Mutex, watch};
 
-use crate::audit;
 use crate::diagnostic::quoted;
+use crate::{Date, audit};
 
 /// The actor of a request that has a node's own token, and names no user.
 pub const NAMELESS: &str = "admin.token";
@@ -141,8 +141,13 @@ impl Tokens {
         let generation = self.0.table.borrow().next_generation(name)?;
         let host = self.0.mesh.host();
         let (id, hash, text) = table::mint(host.random_bytes(), host.random_bytes());
-        let token =
-            Token { id, name: name.into(), role, creator: creator.into(), created: now(host) };
+        let token = Token {
+            id,
+            name: name.into(),
+            role,
+            creator: creator.into(),
+            created: Date::from(host.clock.wall()).into(),
+        };
         let record = Record { token: Arc::new(token.clone()), generation, hash };
         let record = serde_json::to_vec(&record).expect("it has no map");
         self.0.store.put(&format!("{PREFIX}{}", token.id), record.into()).await?;
@@ -249,10 +254,4 @@ fn check_name(name: &str) -> Result<(), TokenError> {
         true => Err(TokenError::Reserved(name.into())),
         false => Ok(()),
     }
-}
-
-fn now(host: &plantmesh_mesh::Host) -> String {
-    const YEAR_9999_END: Duration = Duration::from_secs(253_402_300_799);
-    let time = host.clock.wall().clamp(UNIX_EPOCH, UNIX_EPOCH + YEAR_9999_END);
-    humantime::format_rfc3339_seconds(time).to_string()
 }

@@ -9,9 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{self, Header, Row};
 use super::series::Segments;
-
-/// The last that RFC 3339 can write, in the year 9999.
-const TIME_MS_MAX: u64 = 253_402_300_799_999;
+use crate::Date;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
@@ -90,7 +88,8 @@ impl Filter {
 }
 
 fn time_of(row: &Row) -> SystemTime {
-    UNIX_EPOCH + Duration::from_millis(row.time_ms.min(TIME_MS_MAX))
+    let second = Date::from_1970(Duration::from_millis(row.time_ms));
+    UNIX_EPOCH + second.since_1970() + Duration::from_millis(row.time_ms % 1000)
 }
 
 /// Oldest first.

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::Bytes;
 use plantmesh_mesh::documents::{DocumentError, Entries, Serial, Shelf};
@@ -13,11 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::plant::Artifact;
 use crate::report::{DeploymentReport, Outcome, Progress};
-use crate::warnings;
+use crate::{Date, warnings};
 
 pub(super) const DEPLOYMENTS_KEPT: u8 = 20;
-/// The last second of the year 9999, after which there is no way to write a date.
-const TIME_MAX: u64 = 253_402_300_799;
 const HEADER: &str = "header";
 const ARTIFACT: &str = "artifact";
 const TIMED_OUT: &str = "timed-out";
@@ -34,8 +32,8 @@ pub(crate) struct Header {
     pub expected: Vec<Expected>,
     /// The newest deployment that its node knew of.
     pub follows: Option<Serial>,
-    /// Seconds since 1970 on its node's clock. For display only.
-    pub time: u64,
+    /// On its node's clock. For display only.
+    pub time: Date,
     /// Those about its plant, as the mesh was then.
     pub warnings: Vec<String>,
 }
@@ -105,7 +103,7 @@ impl Deployment {
             deadline,
             expected: expected.collect(),
             follows,
-            time: mesh.host().clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
+            time: mesh.host().clock.wall().into(),
             warnings: warnings::of_plant(mesh, artifact.plant()),
         };
         let text = serde_json::to_vec(&header).expect("a header has no map and no float");
@@ -233,8 +231,7 @@ impl Deployment {
         let Header { author, revision, .. } = &self.header;
         let (author, revision) = (author.clone(), revision.clone());
         let (id, outcome) = (self.id(), self.outcome());
-        let time = UNIX_EPOCH + Duration::from_secs(self.header.time.min(TIME_MAX));
-        let time = humantime::format_rfc3339_seconds(time).to_string();
+        let time = self.header.time.to_string();
         DeploymentReport { id, time, author, revision, outcome, nodes, reasons, warnings }
     }
 }

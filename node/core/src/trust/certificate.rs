@@ -1,11 +1,13 @@
 //! What is known of a certificate, and the dates that our own get.
 
 use std::fmt;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
+
+use crate::Date;
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const THUMBPRINT_DIGITS_SHOWN: usize = 16;
@@ -54,57 +56,11 @@ impl fmt::Display for Certificate {
     }
 }
 
-/// A wall-clock time to the second, in the years that RFC 3339 can show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Date(u64);
-
-impl Date {
-    const YEAR_2000: Date = Date(946_684_800);
-    /// No clock that reads less is right.
-    const YEAR_2026: Date = Date(1_767_225_600);
-    const YEAR_9999_END: Date = Date(253_402_300_799);
-
-    pub fn since_1970(self) -> Duration {
-        Duration::from_secs(self.0)
-    }
-
-    pub fn plus(self, span: Duration) -> Date {
-        Date(self.0.saturating_add(span.as_secs())).min(Date::YEAR_9999_END)
-    }
-
-    /// The first and last day of a certificate of ours that is made at `self`.
-    ///
-    /// It starts long ago, because the clock of this PC may be ahead and that of a PLC behind.
-    pub fn validity(self, lifetime: Duration) -> (Date, Date) {
-        (Date::YEAR_2000, self.max(Date::YEAR_2026).plus(lifetime))
-    }
-}
-
-impl From<SystemTime> for Date {
-    fn from(time: SystemTime) -> Date {
-        Date(0).plus(time.duration_since(UNIX_EPOCH).unwrap_or_default())
-    }
-}
-
-impl fmt::Display for Date {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + self.since_1970()).fmt(f)
-    }
-}
-
-impl From<Date> for String {
-    fn from(date: Date) -> String {
-        date.to_string()
-    }
-}
-
-impl TryFrom<String> for Date {
-    type Error = humantime::TimestampError;
-
-    fn try_from(text: String) -> Result<Date, Self::Error> {
-        humantime::parse_rfc3339(&text).map(Date::from)
-    }
+/// The first and last day of a certificate of ours that is made at `now`.
+///
+/// It starts long ago, because the clock of this PC may be ahead and that of a PLC behind.
+pub fn validity(now: Date, lifetime: Duration) -> (Date, Date) {
+    (Date::YEAR_2000, now.max(Date::YEAR_2026).plus(lifetime))
 }
 
 fn to_base64<S: serde::Serializer>(der: &[u8], serializer: S) -> Result<S::Ok, S::Error> {

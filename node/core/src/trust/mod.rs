@@ -15,7 +15,7 @@ mod warnings;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use certificate::{Certificate, Date};
+pub use certificate::{Certificate, validity};
 pub use decisions::{Choice, Ruling};
 use offers::{Inbox, Offer};
 pub use own::{Credentials, Generation, LIFETIME, OwnCertificate, Purpose};
@@ -29,6 +29,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 pub use users::{Account, User};
 pub use verdict::{Distrust, Entry, Kind, Peer, Reason, State};
+
+use crate::Date;
 
 const PREFIX: &str = "system/trust/";
 const DECISIONS: &str = "system/trust/decisions/";

@@ -107,7 +107,7 @@ fn an_expiry_is_announced_three_months_ahead_unless_it_has_an_exception() {
 #[test]
 fn our_certificates_hold_by_a_wrong_clock_and_by_a_right_one() {
     for clock in [UNIX_EPOCH.into(), year(2027), year(2099), year(9999)] {
-        let (from, to) = Date::validity(clock, LIFETIME);
+        let (from, to) = validity(clock, LIFETIME);
         assert!(from <= year(2000) && to > year(2035) && to > clock, "{clock}: {from} to {to}");
     }
 }

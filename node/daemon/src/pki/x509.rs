@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use opcua::crypto::{PrivateKey, X509};
 use plantmesh_core::diagnostic::printable;
-use plantmesh_core::trust::{Certificate, Credentials, Date};
+use plantmesh_core::trust::{Certificate, Credentials, validity};
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose, SanType,
@@ -95,7 +95,7 @@ pub fn issue(subject: &Subject, key_pem: String, lifetime: Duration) -> Result<C
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "plantmesh");
     params.distinguished_name.push(DnType::CommonName, &subject.name);
-    let (from, to) = Date::from(std::time::SystemTime::now()).validity(lifetime);
+    let (from, to) = validity(std::time::SystemTime::now().into(), lifetime);
     params.not_before = rcgen::date_time_ymd(1970, 1, 1) + from.since_1970();
     params.not_after = rcgen::date_time_ymd(1970, 1, 1) + to.since_1970();
     params.serial_number = Some(rand::random::<[u8; 16]>().to_vec().into());
