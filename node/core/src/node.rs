@@ -34,6 +34,7 @@ pub struct Node {
     pub(crate) running: Arc<Running>,
     audit: Audit,
     pub(crate) draft_pen: Arc<Pen>,
+    deploy_turns: Arc<tokio::sync::Mutex<()>>,
     pub(crate) applied: watch::Receiver<Applied>,
     pub(crate) primary: Arc<Primary>,
     pub(crate) audience: Arc<Audience>,
@@ -64,6 +65,7 @@ impl Node {
             running,
             audit,
             draft_pen: Arc::default(),
+            deploy_turns: Arc::default(),
             applied,
             primary: Arc::default(),
             audience: Arc::default(),
@@ -137,7 +139,7 @@ impl Node {
         author: String,
         deadline: Duration,
     ) -> Result<DeploymentReport, DeployError> {
-        deployment::begin(&self.mesh, &artifact, &author, deadline).await
+        deployment::begin(&self.mesh, &self.deploy_turns, &artifact, &author, deadline).await
     }
 
     /// The other nodes of this cell that are alive.

@@ -12,6 +12,7 @@ use plantmesh_mesh::{Mesh, NodeId};
 use tokio::sync::watch;
 
 use crate::catalog::{Catalog, Entry};
+use crate::deployment::Versions;
 use crate::plant::{Plant, Source};
 use crate::ports::Ports;
 use crate::publishing::{self, Leave, Order, Outlet, Plan, Role, Roles};
@@ -65,7 +66,7 @@ impl Running {
         Ok(())
     }
 
-    pub fn apply(self: &Arc<Self>, plant: &Plant) {
+    pub fn apply(self: &Arc<Self>, plant: &Plant, _versions: &Versions) {
         let parts = &mut *self.parts.lock();
         let sources =
             plant.sources.iter().filter(|source| self.is_own(&source.cell)).map(|source| {

@@ -1,10 +1,12 @@
 //! What operators are told about the mesh as a whole.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use plantmesh_mesh::{Duty, Member, Mesh};
 
-use crate::plant::{Artifact, Plant};
+use crate::diagnostic::quoted;
+use crate::plant::{Artifact, Plant, Redundancy, url};
 
 /// How many nodes may read one PLC before it is worth a warning.
 const READERS_MAX: usize = 3;
@@ -113,7 +115,9 @@ pub(crate) fn of_plant(mesh: &Mesh, plant: &Plant) -> Vec<String> {
     }));
 
     let sources = plant.sources.iter().map(|source| source.cell.as_str());
-    let used: BTreeSet<&str> = sources.chain(plant.publishers.iter().map(|p| &*p.cell)).collect();
+    let publishers = plant.publishers.iter().map(|p| &*p.cell);
+    let subscribers = plant.subscribers.iter().map(|s| &*s.cell);
+    let used: BTreeSet<&str> = sources.chain(publishers).chain(subscribers).collect();
     let mut empty = Vec::new();
     for cell in used {
         match Vec::from_iter(members(cell).filter(|member| member.is_working()))[..] {
@@ -134,7 +138,70 @@ pub(crate) fn of_plant(mesh: &Mesh, plant: &Plant) -> Vec<String> {
             some_of(empty)
         ));
     }
+    let names = |cell: &str| Vec::from_iter(members(cell).map(|it| it.profile.name.as_str()));
+    warnings.extend(absent_nodes(plant, names));
+    warnings.extend(colliding_ids(plant, names));
+    warnings.extend(unicast_subscribers(plant));
     warnings
+}
+
+fn absent_nodes<'a>(plant: &Plant, members: impl Fn(&str) -> Vec<&'a str>) -> Vec<String> {
+    let publishers = plant.publishers.iter().map(|p| (&p.name, &p.cell, &p.node));
+    let subscribers = plant.subscribers.iter().map(|s| (&s.name, &s.cell, &s.node));
+    let mut absent: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (name, cell, node) in publishers.chain(subscribers) {
+        if let Some(node) = node.as_deref().filter(|node| !members(cell).contains(node)) {
+            absent.entry((cell, node)).or_default().push(name);
+        }
+    }
+    let warning = |((cell, node), names)| {
+        format!(
+            "Cell {cell} has no node {node}, so {} will not run. Correct `node` in the plant file, \
+             or add the node with `plantmesh join TOKEN --name {node} --cell {cell}`.",
+            some_of(names)
+        )
+    };
+    absent.into_iter().take(NAMES_SHOWN_MAX).map(warning).collect()
+}
+
+/// The rules cannot see this, since they do not know the names of the nodes.
+fn colliding_ids<'a>(plant: &Plant, members: impl Fn(&str) -> Vec<&'a str>) -> Option<String> {
+    let mut senders = BTreeMap::new();
+    for publisher in &plant.publishers {
+        let nodes = if publisher.has_id_per_node() { members(&publisher.cell) } else { vec![""] };
+        for id in nodes.into_iter().map(|node| publisher.id_on(node)) {
+            let first = *senders.entry(id.clone()).or_insert(publisher);
+            if first.publisher_id != publisher.publisher_id {
+                return Some(format!(
+                    "With `{{node}}` filled in, publishers {} and {} both have the publisher id \
+                     {}, and subscribers may mix them up. Give one of them another.",
+                    first.name,
+                    publisher.name,
+                    quoted(&id.to_string())
+                ));
+            }
+        }
+    }
+    None
+}
+
+fn unicast_subscribers(plant: &Plant) -> Option<String> {
+    // A subnet's broadcast address mostly ends in 255.
+    let is_shared =
+        |ip: IpAddr| ip.is_multicast() || matches!(ip, IpAddr::V4(ip) if ip.octets()[3] == u8::MAX);
+    let unicast = plant.subscribers.iter().filter(|subscriber| {
+        subscriber.redundancy != Redundancy::None
+            && !url::ip_address(&subscriber.url).is_some_and(is_shared)
+    });
+    let names = Vec::from_iter(unicast.map(|subscriber| subscriber.name.as_str()));
+    (!names.is_empty()).then(|| {
+        format!(
+            "Subscriber {} is redundant, but listens on a unicast address, and only one PC hears \
+             what is sent there. Have the publisher send to a multicast address such as 239.0.0.1, \
+             or write redundancy = \"none\" and name a `node`.",
+            some_of(names)
+        )
+    })
 }
 
 fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {

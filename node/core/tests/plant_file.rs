@@ -246,15 +246,9 @@ fn settings_that_are_not_built_are_refused() {
     for (from, to) in [
         ("opc.udp", "mqtt"),
         ("opc.udp", "kafkas"),
-        ("2234", "2234\nredundancy = 'warm'"),
-        ("2234", "2234\nlease = 'instance'"),
         ("2234", "2234\nencoding = 'json'"),
         ("2234", "2234\nspool = '1GiB'"),
-        ("id = 100", "id = 100\nsecurity-group = 'line'"),
         ("id = 100", "id = 100\ndeliver = 'every-change'"),
-        ("id = 7", "id = 7\nfields = 'raw'"),
-        ("id = 7", "id = 7\nkey-frame-count = 10"),
-        ("[[source]]", "[[subscriber]]\n[[source]]"),
     ] {
         let error = only_error(inline(&edited(from, to)));
         assert!(error.cause.ends_with("is not available in this version"), "{to}: {error:?}");
@@ -278,10 +272,21 @@ fn ids_clash_across_publishers_of_one_publisher_id() {
 }
 
 #[test]
-fn a_group_must_fit_one_datagram() {
-    with_csv(numbered_tags(7200, "Double")).unwrap();
-    let error = only_error(with_csv(numbered_tags(7300, "Double")));
-    assert!(error.cause.contains("a datagram holds 65507"), "{error:?}");
+fn a_group_has_limits_on_fields_bytes_and_datagrams() {
+    let composed = |count, from, to| {
+        let text = edited(TAGS, "tags-file = 'tags.csv'").replacen(from, to, 1);
+        compose(&text, |_| Ok(numbered_tags(count, "Double").into()))
+    };
+    composed(65_535, "", "").unwrap();
+    composed(20_000, "id = 100", "id = 100\nmax-message-size = 256").unwrap();
+    for (count, from, to, words) in [
+        (65_536, "", "", "65536 tags; the limit is 65535"),
+        (50_000, "id = 7", "id = 7\nfields = 'data-value'", "the limit is 1048576"),
+        (25_000, "id = 100", "id = 100\nmax-message-size = 256", "an interval; the limit is 1024"),
+    ] {
+        let error = only_error(composed(count, from, to));
+        assert!(error.cause.contains(words), "{error:?}");
+    }
 
     let writer =
         |id| format!("[[publisher.group.writer]]\nname='{id}'\nid={id}\ntags=['press/*']\n");

@@ -1,6 +1,9 @@
 //! The deployments that are kept, and what operators ask of them.
 
+use std::time::Duration;
+
 use plantmesh_mesh::Mesh;
+use plantmesh_mesh::documents::Serial;
 
 use super::Deployment;
 use super::record::{DEPLOYMENTS_KEPT, shelf};
@@ -8,6 +11,9 @@ use crate::diagnostic::quoted;
 use crate::plant::{self, Artifact, Plant};
 use crate::report::{DeploymentReport, DiffReport, Outcome};
 use crate::{Node, warnings};
+
+/// It never comes if its node died just after the quorum had confirmed it.
+const ARRIVAL_TIME_MAX: Duration = Duration::from_secs(2);
 
 /// Why the history does not have what was asked for.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +52,23 @@ impl History {
 
     pub fn newest(&self) -> Option<&Deployment> {
         self.0.last()
+    }
+
+    /// Waits a moment for a deployment that the quorum has confirmed to reach this node.
+    pub async fn read_up_to(mesh: &Mesh, confirmed: Option<Serial>) -> History {
+        let (mut changes, clock) = (super::watch(mesh), &mesh.host().clock);
+        let deadline = clock.now() + ARRIVAL_TIME_MAX;
+        loop {
+            let history = History::read(mesh);
+            if history.newest().map(|newest| newest.serial) >= confirmed {
+                return history;
+            }
+            tokio::select! {
+                biased;
+                () = clock.sleep_until(deadline) => return history,
+                Ok(()) = changes.changed() => {}
+            }
+        }
     }
 
     /// The target, if a few more refused deployments would push it out.

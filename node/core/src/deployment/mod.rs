@@ -8,6 +8,7 @@ mod outcomes;
 mod record;
 mod rollout;
 mod sources;
+mod versions;
 
 use std::time::Duration;
 
@@ -19,8 +20,10 @@ use plantmesh_mesh::store::StoreError;
 use plantmesh_mesh::{Mesh, StorageError};
 pub(crate) use record::{Deployment, shelf};
 pub(crate) use rollout::{Applied, Rollout};
+pub(crate) use versions::Versions;
 
 use self::order::{Confirmed, serial_after};
+use self::record::Stamped;
 use crate::plant::Artifact;
 use crate::report::{DeploymentReport, Outcome};
 use crate::{audit, warnings};
@@ -49,13 +52,19 @@ pub(crate) fn watch(mesh: &Mesh) -> tokio::sync::watch::Receiver<()> {
 /// joined since has refused it.
 pub(crate) async fn begin(
     mesh: &Mesh,
+    turns: &tokio::sync::Mutex<()>,
     artifact: &Artifact,
     author: &str,
     deadline: Duration,
 ) -> Result<DeploymentReport, DeployError> {
     loop {
         let confirmed = Confirmed::read(mesh).await?;
-        let history = History::read(mesh);
+        // Two at once on this node would give out the same version. A quorum orders them itself.
+        let turn = match confirmed {
+            Confirmed::NotNeeded => Some(turns.lock().await),
+            Confirmed::Newest(_) => None,
+        };
+        let history = History::read_up_to(mesh, confirmed.serial()).await;
         let follows = history.newest().map(|newest| newest.serial).max(confirmed.serial());
         if let Some(newest) = history.newest()
             && Some(newest.serial) == follows
@@ -71,14 +80,24 @@ pub(crate) async fn begin(
         let renewal = renewal.map(|running| (serial_after(mesh, follows), running));
         let previous = renewal.as_ref().map(|(serial, _)| *serial).or(follows);
         let serial = serial_after(mesh, previous);
-        if !confirmed.advance_to(mesh, serial).await? {
+        let highest = history.0.iter().map(|deployment| deployment.header.highest_version);
+        let highest = highest.chain(confirmed.highest_version()).max().unwrap_or(0);
+        let current =
+            history.target().and_then(|it| Versions::from_bytes(&it.version_bytes()).ok());
+        let current = current.unwrap_or_default();
+        let versions = current.next(artifact.plant(), versions::fresh(mesh, highest));
+        let highest_version = highest.max(versions.highest());
+        if !confirmed.advance_to(mesh, serial, highest_version).await? {
             continue;
         }
         if let Some((serial, running)) = renewal {
-            Deployment::write(mesh, serial, follows, &running, audit::SYSTEM.into(), deadline)?;
+            let running = Stamped { artifact: &running, versions: current, highest_version };
+            Deployment::write(mesh, serial, follows, running, audit::SYSTEM.into(), deadline)?;
         }
+        let stamped = Stamped { artifact, versions, highest_version };
         let (deployment, saved) =
-            Deployment::write(mesh, serial, previous, artifact, author_name(author), deadline)?;
+            Deployment::write(mesh, serial, previous, stamped, author_name(author), deadline)?;
+        drop(turn);
         let (id, revision) = (deployment.id(), artifact.revision());
         tracing::info!(%id, revision, author = %deployment.header.author, "a deployment began");
         saved.or_fault().await?;

@@ -30,14 +30,27 @@ impl Confirmed {
     }
 
     pub fn serial(&self) -> Option<Serial> {
+        self.newest().map(|(serial, _)| serial)
+    }
+
+    pub fn highest_version(&self) -> Option<u32> {
+        self.newest().map(|(_, version)| version)
+    }
+
+    fn newest(&self) -> Option<(Serial, u32)> {
         let Confirmed::Newest(Some(value)) = self else { return None };
         serde_json::from_slice(value).ok()
     }
 
     /// False if another deployment, or a switch of mode, has come first.
-    pub async fn advance_to(self, mesh: &Mesh, serial: Serial) -> Result<bool, StoreError> {
+    pub async fn advance_to(
+        self,
+        mesh: &Mesh,
+        serial: Serial,
+        highest_version: u32,
+    ) -> Result<bool, StoreError> {
         let Confirmed::Newest(before) = self else { return Ok(true) };
-        let value = serde_json::to_vec(&serial).expect("a serial is two numbers");
+        let value = serde_json::to_vec(&(serial, highest_version)).expect("they are numbers");
         let store = mesh.store().with_system_keys();
         match store.compare_and_swap(NEWEST_KEY, before, Some(value.into())).await {
             Err(StoreError::NotStrong(_)) => Ok(false),

@@ -11,6 +11,7 @@ use plantmesh_mesh::documents::{DocumentError, Entries, Serial, Shelf};
 use plantmesh_mesh::{Mesh, NodeId, Saved};
 use serde::{Deserialize, Serialize};
 
+use super::Versions;
 use crate::plant::Artifact;
 use crate::report::{DeploymentReport, Outcome, Progress};
 use crate::{Date, warnings};
@@ -18,6 +19,7 @@ use crate::{Date, warnings};
 pub(super) const DEPLOYMENTS_KEPT: u8 = 20;
 const HEADER: &str = "header";
 const ARTIFACT: &str = "artifact";
+const VERSIONS: &str = "versions";
 const TIMED_OUT: &str = "timed-out";
 
 pub(crate) fn shelf() -> Shelf {
@@ -34,6 +36,8 @@ pub(crate) struct Header {
     pub follows: Option<Serial>,
     /// On its node's clock. For display only.
     pub time: Date,
+    /// No deployment that its node knew of, nor any before those, has a higher metadata version.
+    pub highest_version: u32,
     /// Those about its plant, as the mesh was then.
     pub warnings: Vec<String>,
 }
@@ -42,6 +46,13 @@ pub(crate) struct Header {
 pub(crate) struct Expected {
     pub id: u64,
     pub name: String,
+}
+
+/// What a deployment rolls out.
+pub(super) struct Stamped<'a> {
+    pub artifact: &'a Artifact,
+    pub versions: Versions,
+    pub highest_version: u32,
 }
 
 /// What a node says of a deployment. A late word is shown, and leaves the outcome alone.
@@ -84,11 +95,11 @@ impl Deployment {
         Some(Deployment { serial, header, entries, is_newest: false })
     }
 
-    pub fn write(
+    pub(super) fn write(
         mesh: &Mesh,
         serial: Serial,
         follows: Option<Serial>,
-        artifact: &Artifact,
+        Stamped { artifact, versions, highest_version }: Stamped,
         author: String,
         deadline: Duration,
     ) -> Result<(Deployment, Saved), DocumentError> {
@@ -104,12 +115,14 @@ impl Deployment {
             expected: expected.collect(),
             follows,
             time: mesh.host().clock.wall().into(),
+            highest_version,
             warnings: warnings::of_plant(mesh, artifact.plant()),
         };
         let text = serde_json::to_vec(&header).expect("a header has no map and no float");
         let entries = Entries::from([
             (HEADER.into(), text.into()),
             (ARTIFACT.into(), artifact.bytes().clone()),
+            (VERSIONS.into(), versions.to_bytes()),
         ]);
         let saved = mesh.documents().put(&shelf(), serial, entries.clone())?;
         Ok((Deployment { serial, header, entries: Arc::new(entries), is_newest: true }, saved))
@@ -126,6 +139,11 @@ impl Deployment {
             return Err("the artifact does not match its revision; deploy it again".into());
         }
         Ok(artifact)
+    }
+
+    /// Apart from the header, which is read far more often.
+    pub fn version_bytes(&self) -> Bytes {
+        self.entries.get(VERSIONS).cloned().unwrap_or_default()
     }
 
     pub fn has(&self, node: NodeId, acks: &[Ack]) -> bool {

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::deadline;
 use super::record::{Ack, shelf};
-use super::{Deployment, History};
+use super::{Deployment, History, Versions};
 use crate::plant::Artifact;
 use crate::running::Running;
 
@@ -28,11 +28,26 @@ pub(crate) struct Applied {
     pub refusal: Option<String>,
 }
 
+/// An artifact, and the metadata versions that a deployment gave it.
+struct Release {
+    artifact: Artifact,
+    versions: Versions,
+    version_bytes: Bytes,
+}
+
+impl Release {
+    fn new(artifact: Artifact, version_bytes: Bytes) -> Result<Release, String> {
+        Ok(Release { artifact, versions: Versions::from_bytes(&version_bytes)?, version_bytes })
+    }
+}
+
 pub(crate) struct Rollout {
     mesh: Mesh,
     running: Arc<Running>,
     applied: watch::Sender<Applied>,
-    prepared: Option<(Serial, Artifact)>,
+    /// Those of the running revision.
+    version_bytes: Bytes,
+    prepared: Option<(Serial, Release)>,
     /// What it could not prepare, and when to try again.
     refused: Option<(Serial, Mono)>,
 }
@@ -45,13 +60,19 @@ impl Rollout {
     ) -> Result<watch::Receiver<Applied>, StorageError> {
         let applied = watch::Sender::default();
         let receiver = applied.subscribe();
-        let rollout =
-            Rollout { mesh: mesh.clone(), running, applied, prepared: None, refused: None };
-        if let Some(bytes) = mesh.storage().take::<Bytes>(LAST_GOOD_KEY)? {
+        let mut rollout = Rollout {
+            mesh: mesh.clone(),
+            running,
+            applied,
+            version_bytes: Bytes::new(),
+            prepared: None,
+            refused: None,
+        };
+        if let Some((bytes, version_bytes)) = mesh.storage().take(LAST_GOOD_KEY)? {
             let damaged = |error| StorageError::Damaged(format!("{LAST_GOOD_KEY} ({error})"));
-            let artifact = Artifact::from_bytes(bytes).map_err(damaged)?;
+            let artifact = Artifact::from_bytes(bytes).map_err(|e| damaged(e.to_string()))?;
             tracing::info!(revision = artifact.revision(), "starting from the last good revision");
-            rollout.run(artifact);
+            rollout.run(Release::new(artifact, version_bytes).map_err(damaged)?);
         }
         mesh.host().spawn(Lane::Background, deadline::keep(mesh.clone()));
         mesh.host().spawn(Lane::Background, rollout.follow());
@@ -100,25 +121,26 @@ impl Rollout {
                 self.prepare(target).await;
             }
         } else if self.all_have_prepared(target)
-            && let Some((serial, artifact)) = self.prepared.take()
+            && let Some((serial, release)) = self.prepared.take()
         {
-            self.activate(serial, artifact).await;
+            self.activate(serial, release).await;
         }
     }
 
     fn runs(&self, target: &Deployment) -> bool {
         let applied = self.applied.borrow();
         applied.artifact.as_ref().map(Artifact::revision) == Some(&target.header.revision)
+            && self.version_bytes == target.version_bytes()
     }
 
     async fn prepare(&mut self, target: &Deployment) {
         let checked = async {
-            let artifact = target.artifact()?;
-            self.running.check(artifact.plant()).await.map(|()| artifact)
+            let release = Release::new(target.artifact()?, target.version_bytes())?;
+            self.running.check(release.artifact.plant()).await.map(|()| release)
         };
         match checked.await {
-            Ok(artifact) => {
-                self.prepared = Some((target.serial, artifact));
+            Ok(release) => {
+                self.prepared = Some((target.serial, release));
                 target.acknowledge(&self.mesh, Ack::Prepared, "");
             }
             Err(reason) => {
@@ -139,15 +161,17 @@ impl Rollout {
         })
     }
 
-    async fn activate(&mut self, serial: Serial, artifact: Artifact) {
-        self.mesh.storage().put(LAST_GOOD_KEY, artifact.bytes()).wait().await;
+    async fn activate(&mut self, serial: Serial, release: Release) {
+        let Release { artifact, version_bytes, .. } = &release;
+        self.mesh.storage().put(LAST_GOOD_KEY, &(artifact.bytes(), version_bytes)).wait().await;
         tracing::info!(revision = artifact.revision(), "applied a revision");
-        self.run(artifact);
+        self.run(release);
         self.acknowledge(serial, Ok(()));
     }
 
-    fn run(&self, artifact: Artifact) {
-        self.running.apply(artifact.plant());
+    fn run(&mut self, Release { artifact, versions, version_bytes }: Release) {
+        self.version_bytes = version_bytes;
+        self.running.apply(artifact.plant(), &versions);
         self.applied.send_replace(Applied {
             artifact: Some(artifact),
             is_behind: false,

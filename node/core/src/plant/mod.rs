@@ -9,6 +9,7 @@ mod datagram;
 pub(crate) mod deadband;
 mod diff;
 mod export;
+mod grants;
 mod leases;
 pub(crate) mod limits;
 mod model;
@@ -26,13 +27,14 @@ use std::io;
 pub use artifact::{Artifact, ArtifactError};
 pub use diff::{Action, Change, Diff, Disturbance, Effect, Part, diff};
 pub use export::{export, export_files, export_table, render};
+pub use grants::{Grant, grants};
 pub use leases::{Lease, all_leases, leases};
 pub use limits::{ARTIFACT_BYTES_MAX, PLANT_FILE_BYTES_MAX, TAGS_FILES_BYTES_MAX};
 pub use model::spelled::Spelled;
 pub use model::{
-    DEFAULT_CELL, JsonVersion, Redundancy, Field, Group, KeyService, LeaseScope, NODE_PLACEHOLDER, Plant, Protection,
-    Publisher, Reader, ReaderField, ReaderGroup, ReaderTags, Security, SecurityGroup, Source,
-    Subscriber, Tag, Writer,
+    DEFAULT_CELL, Field, Group, JsonVersion, KeyService, LeaseScope, NODE_PLACEHOLDER, Plant,
+    Protection, Publisher, Reader, ReaderField, ReaderGroup, ReaderTags, Redundancy, Security,
+    SecurityGroup, Source, Subscriber, Tag, Writer,
 };
 
 use crate::diagnostic::{Collector, Diagnostics, Place, Problem};

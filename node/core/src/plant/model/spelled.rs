@@ -40,7 +40,7 @@ impl Spelled for FieldEncoding {
 
 impl Spelled for Policy {
     const SPELLINGS: &[(Self, &str)] =
-        &[(Self::Aes256Ctr, "aes256-ctr"), (Self::Aes128Ctr, "aes128-ctr")];
+        &[(Self::Aes256Ctr, Self::Aes256Ctr.name()), (Self::Aes128Ctr, Self::Aes128Ctr.name())];
 }
 
 impl Spelled for SecurityMode {

@@ -5,7 +5,7 @@ use plantmesh_pubsub::security::Policy;
 use super::{Reader, respelled, spelled};
 use crate::diagnostic::{Collector, Problem, Table, Value};
 use crate::plant::rules::Item;
-use crate::plant::{KeyService, SecurityGroup, Spelled, schema, url};
+use crate::plant::{KeyService, SecurityGroup, schema, url};
 
 impl Reader<'_, '_> {
     /// Comes after all that refer to one.
@@ -67,10 +67,6 @@ impl Reader<'_, '_> {
 
 /// Also by the standard's name or URI.
 fn policy(value: Value, errors: &mut Collector) -> Option<Policy> {
-    let standard = value.toml.as_str().and_then(|text| {
-        let text = text.to_ascii_lowercase();
-        let name = text.trim_start_matches("http://opcfoundation.org/ua/securitypolicy#");
-        Policy::from_spelling(name.strip_prefix("pubsub-")?)
-    });
+    let standard = value.toml.as_str().and_then(|text| text.parse().ok());
     standard.or_else(|| spelled(value, errors))
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use plantmesh_pubsub::PublisherId;
 use crate::plant::JsonVersion;
+use plantmesh_pubsub::PublisherId;
 use toml::de::DeValue;
 
 use super::connections::Securing;

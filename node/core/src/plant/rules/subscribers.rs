@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::plant::JsonVersion;
 use humantime::format_duration;
 use plantmesh_pubsub::PublisherId;
-use crate::plant::JsonVersion;
 
 use super::publishers::check_publisher_id;
 use super::{Item, Origin, Rules};

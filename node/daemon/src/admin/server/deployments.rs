@@ -1,7 +1,5 @@
 //! The routes for deployments, their history, diffs and exports.
 
-use std::collections::BTreeSet;
-
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
@@ -9,7 +7,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use plantmesh_core::diagnostic::quoted;
-use plantmesh_core::plant::{self, ARTIFACT_BYTES_MAX, Artifact, PLANT_FILE_BYTES_MAX, Source};
+use plantmesh_core::plant::{self, ARTIFACT_BYTES_MAX, Artifact, Grant, PLANT_FILE_BYTES_MAX};
 use plantmesh_core::report::{DeploymentReport, DiffReport, Outcome, SourcesReport};
 use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
 use plantmesh_core::{HistoryError, Node};
@@ -49,7 +47,7 @@ async fn deploy(
     let deadline = duration("deadline", query.deadline, DEADLINE_DEFAULT)?;
     let author = caller.author(query.author)?;
     let artifact = artifact(body).await?;
-    check_logins(&api.node, &caller, &artifact)?;
+    check_grants(&api.node, &caller, &artifact)?;
     let report = api.node.deploy(artifact, author, deadline).await.map_err(Refusal::unavailable)?;
     caller.audit("deploy", summary(&report)).await?;
     Ok(Json(report))
@@ -73,29 +71,36 @@ async fn roll_back(
     let author = caller.author(query.author)?;
     let reader = node.clone();
     let (id, artifact) = aside(move || reader.rollback_artifact(query.id.as_deref())).await??;
+    // An admin has deployed its logins before, but may since have withdrawn the rest on purpose.
+    check_some_grants(&node, &caller, &artifact, |grant| !matches!(grant, Grant::Login { .. }))?;
     let report = node.deploy(artifact, author, deadline).await.map_err(Refusal::unavailable)?;
     caller.audit("rollback", format!("to {id}: {}", summary(&report))).await?;
     Ok(Json(report))
 }
 
-/// Whoever chooses both a secret and the address that it goes to could learn the secret. So all
-/// but admins are held to the logins of the running plant.
-pub(super) fn check_logins(node: &Node, caller: &Caller, new: &Artifact) -> Result<(), Refusal> {
-    fn logins(source: &Source) -> impl Iterator<Item = (&str, &str, &str)> {
-        let login = source.user.as_deref().zip(source.password_secret.as_deref());
-        source.endpoints().filter_map(move |url| login.map(|(user, secret)| (url, user, secret)))
+/// All but admins are held to what the running plant lets out of the mesh.
+pub(super) fn check_grants(node: &Node, caller: &Caller, new: &Artifact) -> Result<(), Refusal> {
+    check_some_grants(node, caller, new, |_| true)
+}
+
+fn check_some_grants(
+    node: &Node,
+    caller: &Caller,
+    new: &Artifact,
+    counts: fn(&Grant) -> bool,
+) -> Result<(), Refusal> {
+    if caller.role == Admin {
+        return Ok(());
     }
     let running = node.artifact();
-    let known = running.iter().flat_map(|artifact| &artifact.plant().sources).flat_map(logins);
-    let known = BTreeSet::from_iter(known);
-    let unknown = new.plant().sources.iter().flat_map(logins).find(|login| !known.contains(login));
-    let Some((url, user, secret)) = unknown.filter(|_| caller.role != Admin) else { return Ok(()) };
-    let message = format!(
-        "this needs the role admin, since the running plant does not send the secret {secret} to \
-         {url} as the password of {}; have an admin deploy that source once",
-        quoted(user)
-    );
-    Err(caller.refuse_role(message))
+    let known = running.as_ref().map(|running| plant::grants(running.plant())).unwrap_or_default();
+    let unknown =
+        plant::grants(new.plant()).into_iter().find(|it| counts(it) && !known.contains(it));
+    let Some(grant) = unknown else { return Ok(()) };
+    Err(caller.refuse_role(format!(
+        "this needs the role admin, since the running plant does not {grant}; have an admin deploy \
+         that once"
+    )))
 }
 
 /// What the audit log says of a deployment that has just begun.

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::runtime::Handle;
 
 use super::access::{Caller, Routes};
-use super::deployments::{artifact, aside, check_logins, summary};
+use super::deployments::{artifact, aside, check_grants, summary};
 use super::{Api, FATE_UNKNOWN, Refusal, duration};
 use crate::admin::DEADLINE_DEFAULT;
 use crate::admin::draft::{DEPLOY, DIFF, DRAFT, DraftFile, EDITS, ENTRIES, EXPORT, Edited};
@@ -134,7 +134,7 @@ async fn deploy(
             if !artifact.revision().starts_with(&revision) {
                 return Err(DraftError::Changed(artifact.revision().to_owned()).into());
             }
-            check_logins(&node, &caller, &artifact)?;
+            check_grants(&node, &caller, &artifact)?;
             // Only what was checked may go out.
             revision = artifact.revision().to_owned();
         }
