@@ -1,5 +1,7 @@
 //! What a plant file composes to, and what is said about a wrong one.
 
+mod pubsub;
+
 use std::io;
 use std::time::Duration;
 
@@ -89,8 +91,8 @@ fn the_artifact_keeps_its_form() {
 
 #[test]
 fn the_example_is_valid() {
-    let tags = include_bytes!("../../../examples/oven.csv");
-    let artifact = compose(include_str!("../../../examples/plant.toml"), |_| Ok(tags.to_vec()));
+    let tags = include_bytes!("../../../../examples/oven.csv");
+    let artifact = compose(include_str!("../../../../examples/plant.toml"), |_| Ok(tags.to_vec()));
     assert_eq!(artifact.unwrap().tag_count(), 5);
 }
 
