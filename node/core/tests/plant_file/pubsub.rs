@@ -113,11 +113,18 @@ fn each_slip_gives_one_error_with_its_line() {
         (&[("ttl = 4", "ttl = 256 #!")], "from 1 to 255"),
         (&[("ttl = 4", "ttl = 4\nnode = 'a' #!")], r#"redundancy = "none""#),
         (
-            &[("\"connection\"", "'instance'"), ("\"eth0\"", "'a'\nredundancy='warm'\nlease='instance' #!")],
+            &[
+                ("\"connection\"", "'instance'"),
+                ("\"eth0\"", "'a'\nredundancy='warm'\nlease='instance' #!"),
+            ],
             "`upstream` is hot under the same instance lease",
         ),
         (
-            &[("\"gateway-{node}\"", "41\nsecurity-group = 'line1' #!\nnode = 'a'"), ("slow\"\nid = 1", "slow\"\nid = 9"), ("\"press\", id = 1", "'w', id = 9")],
+            &[
+                ("\"gateway-{node}\"", "41\nsecurity-group = 'line1' #!\nnode = 'a'"),
+                ("slow\"\nid = 1", "slow\"\nid = 9"),
+                ("\"press\", id = 1", "'w', id = 9"),
+            ],
             "give both the same `redundancy`",
         ),
         (&[("1472", "255 #!")], "from 256 to 65507"),
@@ -126,12 +133,18 @@ fn each_slip_gives_one_error_with_its_line() {
         (&[("\"raw\"", "'raw'\nkey-frame-count = 2 #!")], "a delta frame cannot"),
         (&[("count = 20", "count = 0 #!")], "only Variant fields"),
         (&[("name = \"line\"", "name = 'upstream' #!")], "publisher or subscriber named"),
-        (&[("name = \"oven\"", "name = 'press' #!"), ("oven/*", "press/*")], "source or reader named"),
+        (
+            &[("name = \"oven\"", "name = 'press' #!"), ("oven/*", "press/*")],
+            "source or reader named",
+        ),
         (&[("\"http://192.168.0.40:8080/ovens\"", "'HTTPS://mes' #!")], "dispatch to http://"),
         (&[("/ovens\"", "/öfen\" #!")], "percent-encode"),
         (&[("dispatch-url", "#"), ("\"1.04\"", "'1.04' #!")], "no `dispatch-url`"),
         (&[("lease = \"connection\"", "redundancy = 'none' #!")], "every node would dispatch"),
-        (&[("lease = \"connection\"", "redundancy = 'warm'"), ("/*\"]", "/*\"] #!")], "make its subscriber hot"),
+        (
+            &[("lease = \"connection\"", "redundancy = 'warm'"), ("/*\"]", "/*\"] #!")],
+            "make its subscriber hot",
+        ),
         (&[("lease = \"connection\"", "cell = 'east'"), ("/*\"]", "/*\"] #!")], "the same `cell`"),
         (&[("writer-id = 1", "writer-id = 0 #!")], "from 1 to 65535"),
         (&[("timeout = \"5s\"", "timeout = '1s' #!")], "the 2s that the publisher may be silent"),
@@ -169,7 +182,8 @@ fn groups_that_share_a_nonce_counter_share_a_lease() {
     let mut publisher = |name: &str, settings: &str, groups: &[(&str, &str)]| {
         let mut text = format!("[[publisher]]\nname='{name}'\nurl='opc.udp://a'\n{settings}\n");
         for ((name, keys), id) in groups.iter().zip(&mut ids) {
-            let keys = if keys.is_empty() { String::new() } else { format!("security-group='{keys}'") };
+            let keys =
+                if keys.is_empty() { String::new() } else { format!("security-group='{keys}'") };
             text += &format!(
                 "[[publisher.group]]\nname='{name}'\nid={id}\ninterval='1s'\n{keys}\n\
                  writer=[{{name='w',id={id},tags=['press/*']}}]\n"
@@ -189,7 +203,12 @@ fn groups_that_share_a_nonce_counter_share_a_lease() {
     let found = leases(artifact.plant(), "default", "m").into_iter().map(|lease| {
         let writers = lease.writer_groups.iter().map(|(p, g)| format!(" {}/{}", p.name, g.name));
         let readers = lease.reader_groups.iter().map(|(s, g)| format!(" {}/{}", s.name, g.name));
-        format!("{} {:?}:{}", lease.key, lease.redundancy, String::from_iter(writers.chain(readers)))
+        format!(
+            "{} {:?}:{}",
+            lease.key,
+            lease.redundancy,
+            String::from_iter(writers.chain(readers))
+        )
     });
     let expected = [
         "lease/pubsub/_instance/default Hot: d/x upstream/ovens",

@@ -6,7 +6,6 @@ use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use plantmesh_core::diagnostic::quoted;
 use plantmesh_core::plant::{self, ARTIFACT_BYTES_MAX, Artifact, Grant, PLANT_FILE_BYTES_MAX};
 use plantmesh_core::report::{DeploymentReport, DiffReport, Outcome, SourcesReport};
 use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
