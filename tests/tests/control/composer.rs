@@ -55,7 +55,7 @@ fn the_example_has_one_revision_however_it_is_saved() {
 #[test]
 fn unknown_tags_clashing_ids_and_sizes_are_reported_together() {
     let machine = Machine::loopback();
-    let rows: String = (0..7300).map(|tag| format!("T{tag},i={tag},Double\n")).collect();
+    let rows: String = (0..65_535).map(|tag| format!("T{tag},i={tag},Double\n")).collect();
     machine.scratch.write("tags.csv", format!("name,node,type\n{rows}"));
     let text = [
         source("press", DEFAULT_CELL, "opc.tcp://127.0.0.1") + "tags-file = 'tags.csv'\n",
@@ -69,7 +69,7 @@ fn unknown_tags_clashing_ids_and_sizes_are_reported_together() {
     for (cause, last_line_with) in [
         ("has no tag `Cuont`", "press/Cuont"),
         ("already a publisher named `live`", "name = \"live\""),
-        ("a datagram holds 65507", "[[publisher.group]]"),
+        ("65536 tags; the limit is 65535", "id = 2"),
         ("group id 1 of publisher id `live` also belongs", "id = 1"),
         ("writer id 2 of publisher id `live` also belongs", "id = 2"),
     ] {

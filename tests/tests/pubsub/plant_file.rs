@@ -21,15 +21,17 @@ fn the_example_is_valid_and_each_slip_in_it_is_named() {
     let place = |words| {
         format!("plant.toml:{}:", text.lines().position(|line| line.contains(words)).unwrap() + 1)
     };
-    machine.plantmesh(&["validate", &machine.scratch.write("plant.toml", &text)]).assert_refused(&[
-        &place("https:"),
-        "dispatch to http://",
-        &place("group = \"line"),
-        "did you mean `line1`?",
-        &place("redundancy = "),
-        "every node would send under this publisher id",
-        "has 3 errors",
-    ]);
+    machine.plantmesh(&["validate", &machine.scratch.write("plant.toml", &text)]).assert_refused(
+        &[
+            &place("https:"),
+            "dispatch to http://",
+            &place("group = \"line"),
+            "did you mean `line1`?",
+            &place("redundancy = "),
+            "every node would send under this publisher id",
+            "has 3 errors",
+        ],
+    );
 }
 
 #[test]
@@ -43,14 +45,18 @@ fn every_setting_survives_export_and_the_draft_and_only_an_admin_lets_keys_out()
         text = text.replace(heading, &format!("{heading}\ncell = 'east'"));
     }
     let run = |line: &str| node.plantmesh(&Vec::from_iter(line.split(' ')));
-    let revision_of = |line: &str| run(&format!("{line} --json")).json::<Value>()["revision"].clone();
+    let revision_of =
+        |line: &str| run(&format!("{line} --json")).json::<Value>()["revision"].clone();
     let revision = revision_of(&format!("validate {}", write(&text)));
     assert!(revision.is_string());
 
     run(&format!("draft load {}", write(&text))).success();
     assert_eq!(revision_of("draft deploy"), revision);
     for export in ["export", "draft export"] {
-        assert_has(run(&format!("diff {}", write(run(export).success()))).success(), &["No changes"]);
+        assert_has(
+            run(&format!("diff {}", write(run(export).success()))).success(),
+            &["No changes"],
+        );
     }
 
     for edit in [
@@ -64,17 +70,21 @@ fn every_setting_survives_export_and_the_draft_and_only_an_admin_lets_keys_out()
         run(&format!("draft set {edit}")).success();
     }
     run("draft remove subscriber/upstream/group/ovens/json-version").success();
-    run("draft set subscriber/upstream/group/ovens/interval 1s").assert_refused(&["a reader group"]);
+    run("draft set subscriber/upstream/group/ovens/interval 1s")
+        .assert_refused(&["a reader group"]);
     let diff = run("draft diff");
-    assert_has(diff.success(), &[
-        "~ security group line1: key-lifetime 30m -> 1h",
-        "~ reader group upstream/ovens: json-version 1.04 -> 1.05",
-        "~ reader upstream/ovens/oven: fields (gain [Batch/Int32, Door]; lose [Batch])",
-        "~ publisher line: redundancy hot -> warm",
-        "security group line1 gets new keys",
-        "reader group upstream/ovens changes",
-        "stream line/control changes",
-    ]);
+    assert_has(
+        diff.success(),
+        &[
+            "~ security group line1: key-lifetime 30m -> 1h",
+            "~ reader group upstream/ovens: json-version 1.04 -> 1.05",
+            "~ reader upstream/ovens/oven: fields (gain [Batch/Int32, Door]; lose [Batch])",
+            "~ publisher line: redundancy hot -> warm",
+            "security group line1 gets new keys",
+            "reader group upstream/ovens changes",
+            "stream line/control changes",
+        ],
+    );
     assert_has(&diff.stderr, &["no node ghost, so monitor will not run", "upstream is redundant"]);
 
     let token = run("token create shift --role operator");
@@ -95,4 +105,7 @@ fn every_setting_survives_export_and_the_draft_and_only_an_admin_lets_keys_out()
     as_operator(&format!("deploy {}", write(&text.replace("\"urn:example:scada\"", "")))).success();
     as_operator("rollback").assert_refused(&["needs the role admin", "urn:example:scada"]);
     run("rollback").success();
+
+    run(&format!("draft load {}", write("source = []"))).success();
+    assert_has(run("draft").success(), &["subscriber/upstream", "security-group/ovens"]);
 }

@@ -297,7 +297,7 @@ fn what_can_never_be_valid_is_refused_at_once() {
         ("source/pres/sampling", "'1s'", "no `source/pres`"),
         ("source/press/sampling/x", "{}", "no `source/press/sampling`"),
         ("source/press/name", "'p'", "part of the path"),
-        ("publisher/live/security-group", "'g'", "not available"),
+        ("publisher/live/spool", "'g'", "not available"),
         ("source/press/tags-file", "'t.csv'", "draft load"),
         ("source/press/tags/C", "'s=C'", "needs a table"),
         ("source/press/tags/C", "{ name = 'D' }", "leave `name` out"),

@@ -57,13 +57,11 @@ impl Branches {
 }
 
 impl Tree {
-    /// The outer lists are always there, so that their parts are entries of their own.
+    /// The lists of sources and publishers are always there.
     pub fn of(plant: &Plant) -> Tree {
         let (text, mut files) = plant::export_files(plant);
         let mut table: Table = text.parse().expect("an export is TOML");
-        for list in ["publisher", "subscriber", "security-group"] {
-            table.entry(list).or_insert(Value::Array(Vec::new()));
-        }
+        table.entry("publisher").or_insert(Value::Array(Vec::new()));
         let sources: Vec<Table> =
             table.remove("source").and_then(|list| list.try_into().ok()).unwrap_or_default();
         let source = |(mut source, model): (Table, &Source)| {
@@ -229,7 +227,13 @@ impl Tree {
             }
         }
         let removed = old.in_order().filter(|(name, _)| new.get(name).is_none());
-        edits.extend(removed.map(|(name, _)| (path.join(name), None)));
+        for (name, tree) in removed {
+            // The parts of the outer lists are entries of their own, also the last to go.
+            match path.0.is_empty() {
+                true => edits.extend(tree.differences(&no_parts, &path.join(name), is_ordered)),
+                false => edits.push((path.join(name), None)),
+            }
+        }
         let is_list = matches!(self, Tree::List(_));
         if is_list && edits.len() > LIST_DIFFERENCES_MAX { whole() } else { edits }
     }
