@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
+
+use super::lock;
 
 /// The state of a connection, a group, a writer or a reader. The numbers are those of Part 14.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -66,15 +68,9 @@ struct Record {
     checkpoint: Option<Checkpoint>,
 }
 
-impl LocalStateStore {
-    fn records(&self) -> MutexGuard<'_, BTreeMap<String, Record>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl RuntimeStateStore for LocalStateStore {
     fn set_state(&self, component: &str, token: u64, state: PubSubState) {
-        let mut records = self.records();
+        let mut records = lock(&self.0);
         let stored = &mut records.entry(component.to_owned()).or_default().state;
         if stored.is_none_or(|(before, _)| before <= token) {
             *stored = Some((token, state));
@@ -82,11 +78,11 @@ impl RuntimeStateStore for LocalStateStore {
     }
 
     fn state(&self, component: &str) -> Option<PubSubState> {
-        Some(self.records().get(component)?.state?.1)
+        Some(lock(&self.0).get(component)?.state?.1)
     }
 
     fn set_checkpoint(&self, component: &str, checkpoint: Checkpoint) {
-        let mut records = self.records();
+        let mut records = lock(&self.0);
         let stored = &mut records.entry(component.to_owned()).or_default().checkpoint;
         if stored.as_ref().is_none_or(|before| before.token <= checkpoint.token) {
             *stored = Some(checkpoint);
@@ -94,10 +90,10 @@ impl RuntimeStateStore for LocalStateStore {
     }
 
     fn checkpoint(&self, component: &str) -> Option<Checkpoint> {
-        self.records().get(component)?.checkpoint.clone()
+        lock(&self.0).get(component)?.checkpoint.clone()
     }
 
     fn remove(&self, component: &str) {
-        self.records().remove(component);
+        lock(&self.0).remove(component);
     }
 }
