@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DateTime(pub i64);
 
-const UNIX_EPOCH_TICKS: i64 = 116_444_736_000_000_000;
-const TICKS_PER_SECOND: u64 = 10_000_000;
+pub(crate) const UNIX_EPOCH_TICKS: i64 = 116_444_736_000_000_000;
+pub(crate) const TICKS_PER_SECOND: u64 = 10_000_000;
 
 impl DateTime {
     /// The time since 1970-01-01 UTC, or `None` before then.

@@ -32,6 +32,7 @@ mod date_time;
 mod error;
 mod group_writer;
 mod identifiers;
+pub mod json;
 mod metadata;
 mod publisher_id;
 pub mod redundancy;

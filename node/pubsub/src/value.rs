@@ -183,6 +183,8 @@ pub enum ExtensionBody {
     Binary(Vec<u8>),
     /// OPC UA XML.
     Xml(String),
+    /// The text of a JSON object, from the JSON mapping. UADP cannot carry it.
+    Json(String),
 }
 
 /// Details of a status. The numbers are indexes into a table of strings that travels separately.

@@ -205,6 +205,9 @@ binary!(
                 out.put(&1_u8).and_then(|()| out.put_byte_string(Some(bytes)))
             }
             ExtensionBody::Xml(text) => out.put(&2_u8).and_then(|()| out.put(text)),
+            ExtensionBody::Json(_) => {
+                Err(crate::EncodeError::Inconsistent("a structure in JSON has no binary form"))
+            }
         }
     },
     |input| {

@@ -39,7 +39,7 @@ impl Value {
                 let body = match &object.body {
                     ExtensionBody::None => None,
                     ExtensionBody::Binary(bytes) => Some(hex::encode(bytes)),
-                    ExtensionBody::Xml(text) => Some(text.clone()),
+                    ExtensionBody::Xml(text) | ExtensionBody::Json(text) => Some(text.clone()),
                 };
                 json!({"type_id": object.type_id.to_string(), "body": body})
             }
