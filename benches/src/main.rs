@@ -1,5 +1,6 @@
 //! Benchmarks of plantmesh. `benches/run` builds and starts them.
 
+mod allocations;
 mod api;
 mod audit;
 mod browse;
@@ -10,6 +11,7 @@ mod gossip;
 mod history;
 mod import;
 mod peer;
+mod publish;
 mod report;
 mod serve;
 mod sources;
@@ -24,6 +26,8 @@ use clap::Parser;
 enum Benchmark {
     /// The silence after kill -9 (T1), and the cost of a planned handover (T3)
     Takeover(takeover::Args),
+    /// The CPU time and allocations of one message, beside a bare send (T4)
+    Publish(publish::Args),
     /// Durable compare-and-swap, beside etcd (T6)
     Cas(cas::Args),
     /// How soon an eventual write reaches every node, beside Serf (T7)
@@ -58,6 +62,7 @@ fn main() {
     }
     match Benchmark::parse() {
         Benchmark::Takeover(args) => takeover::run(&args),
+        Benchmark::Publish(args) => publish::run(&args),
         Benchmark::Cas(args) => cas::run(&args),
         Benchmark::Spread(args) => gossip::run(&gossip::Args { kills: 0, ..args }),
         Benchmark::Detect(args) => gossip::run(&gossip::Args { writes: 0, ..args }),

@@ -1,4 +1,4 @@
-"""Decodes UADP datagrams with asyncua, and prints one line of JSON for each.
+"""Decodes UADP data messages with asyncua, and prints one line of JSON for each.
 
 On SIGUSR1 it sends itself a datagram, which is printed as "mark" after all that came before.
 """
@@ -14,7 +14,7 @@ from typing import Any
 
 from asyncua import ua
 from asyncua.common.utils import Buffer
-from asyncua.pubsub.uadp import UadpDataSetVariant, UadpNetworkMessage
+from asyncua.pubsub.uadp import MessageHeaderFlags, UadpDataSetVariant, UadpHeader, UadpNetworkMessage
 from asyncua.ua.ua_binary import struct_to_binary
 
 # Linux's number; Python has no name for it.
@@ -65,6 +65,10 @@ def describe(datagram: bytes) -> dict[str, Any]:
     }
 
 
+def is_announcement(datagram: bytes) -> bool:
+    return MessageHeaderFlags.DISCOVERYRESPONSE in UadpHeader.from_binary(Buffer(datagram))[0]
+
+
 def send_marks(receiver: socket.socket) -> None:
     while signal.sigwait([signal.SIGUSR1]):
         receiver.sendto(b"mark", receiver.getsockname())
@@ -90,6 +94,8 @@ def listen(ip: str, port: int) -> None:
             "sender": f"{sender[0]}:{sender[1]}",
         }
         try:
+            if is_announcement(datagram):
+                continue
             line = "mark" if datagram == b"mark" else {"message": arrival | describe(datagram)}
         except Exception as error:  # asyncua has no one type for a malformed message.
             line = {"undecodable": f"{error!r} in {datagram.hex()}"}

@@ -85,11 +85,28 @@ impl Network {
         let pid = namespace.holder.id();
         self.switch.ip(&format!("link add name pc{number} type veth peer name eth0 netns {pid}"));
         self.switch.ip(&format!("link set pc{number} master switch up"));
+        self.configure(namespace)
+    }
+
+    /// A new PC that is not on the bridge, but on a cable to a second card of `machine`. That card
+    /// is `eth1`, with the address 198.51.100.1/24 and no route for [`MULTICAST_GROUP`].
+    #[track_caller]
+    pub fn add_machine_behind(&mut self, machine: &Machine) -> Machine {
+        let front = self.machines.iter().find(|it| it.inside.ip == machine.ip).unwrap();
+        let ip = Ipv4Addr::new(198, 51, 100, 2);
+        let namespace = Namespace::create(&self.switch.inside, "--net", &[], ip);
+        let pid = namespace.holder.id();
+        front.ip(&format!("link add name eth1 up type veth peer name eth0 netns {pid}"));
+        front.ip("address add 198.51.100.1/24 dev eth1");
+        self.configure(namespace)
+    }
+
+    fn configure(&mut self, namespace: Namespace) -> Machine {
+        let machine = namespace.inside.clone();
         namespace.ip("link set lo up");
-        namespace.ip(&format!("address add {ip}/24 dev eth0"));
+        namespace.ip(&format!("address add {}/24 dev eth0", machine.ip));
         namespace.ip("link set eth0 up");
         namespace.ip(&format!("route add {MULTICAST_GROUP} dev eth0"));
-        let machine = namespace.inside.clone();
         self.machines.push(namespace);
         machine
     }

@@ -41,7 +41,7 @@ struct Parts {
     sources: BTreeMap<String, Arc<OpenSource>>,
     /// The forerunners of those sources that have yet to end their first attempt.
     outgoing: BTreeMap<String, Arc<OpenSource>>,
-    outlets: BTreeMap<String, Arc<Outlet>>,
+    outlets: BTreeMap<crate::ports::Destination, Arc<Outlet>>,
     /// By lease key. A group's task ends when its sender is dropped.
     groups: BTreeMap<String, watch::Sender<Order>>,
     waiting: BTreeMap<String, Arc<Plan>>,
@@ -59,14 +59,20 @@ impl Running {
     /// Whether this node could run the plant, and if not, why.
     pub async fn check(&self, plant: &Plant) -> Result<(), String> {
         for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
-            let opened = Outlet::new(self.ports.clone(), publisher.url.clone()).open().await;
+            let opened = Outlet::new(
+                self.mesh.host().clone(),
+                self.ports.clone(),
+                Outlet::destination_of(publisher),
+            )
+            .open()
+            .await;
             let (name, url) = (&publisher.name, &publisher.url);
             opened.map_err(|error| format!("publisher {name} cannot send to {url}: {error}"))?;
         }
         Ok(())
     }
 
-    pub fn apply(self: &Arc<Self>, plant: &Plant, _versions: &Versions) {
+    pub fn apply(self: &Arc<Self>, plant: &Plant, versions: &Versions) {
         let parts = &mut *self.parts.lock();
         let sources =
             plant.sources.iter().filter(|source| self.is_own(&source.cell)).map(|source| {
@@ -83,12 +89,19 @@ impl Running {
         let old_outlets = std::mem::take(&mut parts.outlets);
         parts.waiting.clear();
         for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
-            let url = &publisher.url;
-            let new = || Arc::new(Outlet::new(self.ports.clone(), url.clone()));
+            let url = &Outlet::destination_of(publisher);
+            let new =
+                || Arc::new(Outlet::new(self.mesh.host().clone(), self.ports.clone(), url.clone()));
             let kept = || old_outlets.get(url).cloned().unwrap_or_else(new);
             let outlet = parts.outlets.entry(url.clone()).or_insert_with(kept);
             for group in &publisher.groups {
-                let plan = Plan::new(publisher, group, outlet.clone(), &parts.sources);
+                let plan = Plan::new(
+                    (publisher, group),
+                    &self.mesh.me().profile.name,
+                    versions,
+                    outlet.clone(),
+                    &parts.sources,
+                );
                 parts.waiting.insert(publishing::lease_key(publisher, group), Arc::new(plan));
             }
         }

@@ -1,5 +1,5 @@
+use crate::NESTING_MAX;
 use crate::uadp::WRITERS_MAX;
-use crate::{DATAGRAM_BYTES_MAX, NESTING_MAX};
 
 /// Why bytes could not be read as a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,12 +35,9 @@ pub enum DecodeError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum EncodeError {
-    /// See [`DATAGRAM_BYTES_MAX`].
-    #[error(
-        "the group's values exceed the {DATAGRAM_BYTES_MAX} bytes of one datagram; \
-         spread its tags over several groups"
-    )]
-    DatagramFull,
+    /// The greatest size of a message that was asked for.
+    #[error("its headers alone fill the {0} bytes that a message may have; allow more")]
+    NoRoom(usize),
     /// The number of writers given.
     #[error("a group needs 1 to {WRITERS_MAX} writers, and this one has {0}")]
     WriterCount(usize),

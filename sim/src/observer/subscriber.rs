@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plantmesh_core::tags::QUIET_LIMIT;
 use plantmesh_pubsub::Value;
-use plantmesh_pubsub::uadp::NetworkMessage;
+use plantmesh_pubsub::uadp::{Envelope, NetworkMessage};
 
 use super::Observer;
 use crate::checks::continuity::Silence;
@@ -28,6 +28,9 @@ impl Observer {
         sender: &Machine,
         datagram: &[u8],
     ) -> Option<Published> {
+        if Envelope::read(datagram).is_ok_and(|envelope| envelope.is_discovery()) {
+            return None;
+        }
         let message = NetworkMessage::decode(datagram).ok();
         let Some(numbers) = message.as_ref().and_then(numbers_of) else {
             let detail =

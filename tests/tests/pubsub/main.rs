@@ -1,3 +1,5 @@
 //! PubSub through real processes: formats, redundancy modes, subscribers, security and keys.
 
+mod multicast;
 mod plant_file;
+mod wire;

@@ -18,8 +18,7 @@ pub const FIELDS_MAX: usize = 1_000_000;
 pub const GROUP_WRITERS_MAX: usize = 255;
 /// A DataSetMessage counts its fields in 16 bits.
 pub const DATA_SET_FIELDS_MAX: usize = 65_535;
-/// A subscriber holds all chunks of a DataSetMessage until the last has come.
-pub const DATA_SET_BYTES_MAX: usize = MIB;
+pub use plantmesh_pubsub::DATA_SET_BYTES_MAX;
 /// Each datagram uses a sequence number, and one reservation must last for several intervals.
 pub const INTERVAL_DATAGRAMS_MAX: usize = 1024;
 pub const MESSAGE_SIZES: RangeInclusive<usize> = 256..=plantmesh_pubsub::DATAGRAM_BYTES_MAX;

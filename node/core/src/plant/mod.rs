@@ -5,7 +5,7 @@
 
 mod artifact;
 pub mod catalogue;
-mod datagram;
+pub(crate) mod datagram;
 pub(crate) mod deadband;
 mod diff;
 mod export;

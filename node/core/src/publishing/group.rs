@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plantmesh_mesh::host::Mono;
-use plantmesh_mesh::lease::{Candidacy, Denied, Origin, Tenure};
+use plantmesh_mesh::lease::{self, Candidacy, Origin, Tenure};
 use plantmesh_mesh::{Mesh, NodeId};
-use plantmesh_pubsub::{EncodeError, GroupWriter};
+use plantmesh_pubsub::PublishError;
+use plantmesh_pubsub::redundancy::{Counter, Denied, LocalKeyStore, Permit};
 use tokio::sync::watch;
 
+use super::stream::Stream;
 use super::{Activity, Plan, Role, Roles};
-use crate::ports::Output;
 
 /// Subscribers drop a 16-bit sequence number that jumps this far, until they have heard nothing
 /// for twice the keep-alive time.
@@ -45,14 +46,6 @@ impl Order {
     }
 }
 
-/// A plan that is ready to send.
-struct Stream {
-    plan: Arc<Plan>,
-    output: Arc<dyn Output>,
-    encoder: GroupWriter,
-    numbers: Vec<u64>,
-}
-
 /// One tenure, and the message that is due next.
 struct Turn {
     tenure: Tenure,
@@ -65,9 +58,7 @@ struct Turn {
 enum Fault {
     #[error("it holds the lease, but {0}")]
     Denied(#[from] Denied),
-    #[error("its message cannot be encoded: {0}")]
-    Encoding(#[from] EncodeError),
-    #[error("it cannot send: {0}")]
+    #[error("{0}")]
     Output(String),
 }
 
@@ -122,11 +113,17 @@ pub(crate) async fn run(
 impl Group {
     /// Never completes, and may be cancelled at any wait.
     async fn follow(&mut self, plan: Arc<Plan>) {
-        let stream = self.open(plan).await;
+        let mut stream = self.open(plan).await;
         let candidacy = match self.standing.take() {
-            Some((old, candidacy)) if old.plan.claims == stream.plan.claims => candidacy,
+            Some((old, candidacy)) if old.plan.claims == stream.plan.claims => {
+                stream.succeed(old);
+                candidacy
+            }
             old => {
-                let claims = stream.plan.claims.clone();
+                let claims = stream.plan.claims.iter();
+                let claims = claims
+                    .map(|it| lease::Claim { name: it.name.clone(), block: it.block })
+                    .collect();
                 let candidacy = self.mesh.leases().request(self.lease.clone(), claims);
                 // With the new request in place, the lease comes straight back with its new claims.
                 drop((old, self.turn.take()));
@@ -149,12 +146,9 @@ impl Group {
 
     async fn open(&mut self, plan: Arc<Plan>) -> Stream {
         loop {
-            let problem = match (plan.outlet.open().await, plan.encoder()) {
-                (Ok(output), Ok(encoder)) => {
-                    return Stream { plan, output, encoder, numbers: Vec::new() };
-                }
-                (Err(error), _) => format!("it cannot send to {}: {error}", plan.outlet.url),
-                (_, Err(error)) => Fault::Encoding(error).to_string(),
+            let problem = match Stream::open(plan.clone()).await {
+                Ok(stream) => return stream,
+                Err(problem) => problem,
             };
             (self.standing, self.turn) = (None, None);
             self.set_role(Activity::Blocked, problem);
@@ -163,11 +157,13 @@ impl Group {
     }
 
     async fn stand_by(&mut self) {
-        let (Some((stream, candidacy)), None) = (&self.standing, &self.turn) else { return };
+        let (Some((stream, candidacy)), None) = (&mut self.standing, &self.turn) else { return };
+        stream.stand_by();
         let tenure = candidacy.won().await;
         let must_wait = tenure.skipped() >= JUMP_LIMIT;
         // A little more than subscribers need, since their clocks may run slower.
-        let silence = if must_wait { stream.plan.keep_alive * 9 / 4 } else { Duration::ZERO };
+        let silence =
+            if must_wait { stream.plan.settings.keep_alive * 9 / 4 } else { Duration::ZERO };
         self.turn = Some(Turn { tenure, due: self.mesh.host().clock.now() + silence, shown: None });
         if must_wait {
             let reason = "after a recovery, or several takeovers in a row, it stays silent until \
@@ -187,8 +183,18 @@ impl Group {
                     () = clock.sleep_until(turn.due) => {}
                 }
             }
-            let result = stream.send(&mut turn.tenure, clock.wall().into());
-            let (now, interval) = (clock.now(), stream.plan.interval);
+            let result = stream
+                .publish(
+                    clock.now(),
+                    clock.wall(),
+                    &LocalKeyStore::default(),
+                    &mut Lockstep(&mut turn.tenure),
+                )
+                .map_err(|e| match e {
+                    PublishError::Denied(d) => Fault::Denied(d),
+                    e => Fault::Output(e.to_string()),
+                });
+            let (now, interval) = (clock.now(), stream.plan.settings.interval);
             turn.due = match result {
                 Err(Fault::Denied(_)) => now + interval.min(self.mesh.timing().ttl() / 4),
                 // After a stall the beat starts afresh: live data is never caught up in a burst.
@@ -240,7 +246,7 @@ impl Group {
             (_, Origin::HandedOverBy(node)) => format!("{} handed over to it", name(node)),
         };
         let activity = if result.is_ok() { Activity::Active } else { Activity::Blocked };
-        let is_sticky = matches!(result, Err(Fault::Output(_) | Fault::Encoding(_)));
+        let is_sticky = matches!(result, Err(Fault::Output(_)));
         turn.shown = Some((result, if is_sticky { now + OUTPUT_RETRY } else { now }));
         self.set_role(activity, reason);
     }
@@ -282,15 +288,27 @@ impl Group {
     }
 }
 
-impl Stream {
-    fn send(&mut self, tenure: &mut Tenure, time: plantmesh_pubsub::DateTime) -> Result<(), Fault> {
-        let Stream { plan, output, encoder, numbers } = self;
-        numbers.clear();
-        numbers.extend(tenure.numbers());
-        let number_of = |writer: usize| numbers[writer + 1];
-        let message =
-            encoder.encode(numbers[0], time, number_of, |w, fields| plan.fill(w, fields))?;
-        tenure.authorise()?;
-        output.send(message).map_err(|error| Fault::Output(error.to_string()))
+/// A tenure moves all its counters together, and has none for nonces.
+struct Lockstep<'a>(&'a mut Tenure);
+
+impl Permit for Lockstep<'_> {
+    fn next(&self, counter: Counter) -> u64 {
+        let claim = if let Counter::Writer(writer) = counter { writer + 1 } else { 0 };
+        self.0.numbers().nth(claim).unwrap_or_default()
+    }
+
+    fn nonce_prefix(&self) -> [u8; 4] {
+        [0; 4]
+    }
+
+    fn authorise(&mut self, used: &[Counter]) -> Result<(), Denied> {
+        match used {
+            [] => self.0.valid_until().map(drop).ok_or(Denied::NoSupport),
+            [.., Counter::Nonce] => Err(Denied::NumbersExhausted),
+            _ => self.0.authorise().map_err(|denied| match denied {
+                lease::Denied::NoSupport => Denied::NoSupport,
+                lease::Denied::NumbersExhausted => Denied::NumbersExhausted,
+            }),
+        }
     }
 }

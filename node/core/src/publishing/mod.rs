@@ -1,11 +1,14 @@
 //! Hot-standby publishing: every node of a cell samples, and the holder of a group's lease sends.
 
 mod group;
+mod outlet;
 mod plan;
 mod role;
+mod stream;
 
 pub(crate) use group::{Leave, Order, run};
-pub(crate) use plan::{Outlet, Plan};
+pub(crate) use outlet::Outlet;
+pub(crate) use plan::Plan;
 pub(crate) use role::Roles;
 pub use role::{Activity, Role};
 

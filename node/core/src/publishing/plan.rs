@@ -1,16 +1,19 @@
-//! A writer group, resolved to the tags it reads and the output it sends to.
+//! A writer group, resolved to the tags it reads, its metadata and the output it sends to.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plantmesh_mesh::lease::Claim;
-use plantmesh_pubsub::{EncodeError, Fields, GroupWriter, PublisherId};
-use tokio::sync::OnceCell;
+use plantmesh_pubsub::redundancy::Claim;
+use plantmesh_pubsub::uadp::FieldEncoding;
+use plantmesh_pubsub::{
+    BuiltInType, CHUNKS_MAX, DATA_SET_BYTES_MAX, DataSetMetaData, FieldMetaData, Fields,
+    GroupSecurity, GroupSettings, WriterSettings,
+};
 
-use crate::plant::{Group, Publisher};
-use crate::ports::{Destination, Output, Ports};
+use super::Outlet;
+use crate::deployment::Versions;
+use crate::plant::{Field, Group, Publisher, datagram};
 use crate::report::SourceState;
 use crate::running::OpenSource;
 
@@ -20,45 +23,49 @@ const RESERVED_TIME: Duration = Duration::from_secs(120);
 const BLOCK_MAX: u64 = 4096;
 const BLOCK_MIN: u64 = 16;
 
-/// An output that the groups sending to one URL share, opened when first needed.
-pub(crate) struct Outlet {
-    ports: Arc<dyn Ports>,
-    pub url: String,
-    output: OnceCell<Arc<dyn Output>>,
-}
-
-impl Outlet {
-    pub fn new(ports: Arc<dyn Ports>, url: String) -> Outlet {
-        Outlet { ports, url, output: OnceCell::new() }
-    }
-
-    pub async fn open(&self) -> io::Result<Arc<dyn Output>> {
-        let to = Destination { url: self.url.clone(), ..Destination::default() };
-        let open = || async { self.ports.open_output(&to).await.map(Arc::from) };
-        self.output.get_or_try_init(open).await.cloned()
-    }
-}
+type Sources = BTreeMap<String, Arc<OpenSource>>;
 
 pub(crate) struct Plan {
     pub outlet: Arc<Outlet>,
-    pub interval: Duration,
-    pub keep_alive: Duration,
+    pub settings: GroupSettings,
     /// The group's own, then one for each writer.
     pub claims: Vec<Claim>,
-    publisher_id: PublisherId,
-    group_id: u16,
-    writer_ids: Vec<u16>,
     /// For each writer, its fields in runs that come from one source and are read under one lock.
     writers: Vec<Vec<(Arc<OpenSource>, Vec<usize>)>>,
 }
 
 impl Plan {
+    /// `node` is this node's name.
     pub fn new(
-        publisher: &Publisher,
-        group: &Group,
+        (publisher, group): (&Publisher, &Group),
+        node: &str,
+        versions: &Versions,
         outlet: Arc<Outlet>,
-        sources: &BTreeMap<String, Arc<OpenSource>>,
+        sources: &Sources,
     ) -> Plan {
+        let writers = group.writers.iter().map(|writer| WriterSettings {
+            id: writer.id,
+            encoding: writer.encoding,
+            key_frame_count: writer.key_frame_count,
+            metadata: DataSetMetaData {
+                name: writer.name.clone(),
+                version: versions.of(publisher, writer),
+                fields: (writer.fields.iter())
+                    .map(|field| describe(field, writer.encoding, sources))
+                    .collect(),
+                ..DataSetMetaData::default()
+            },
+        });
+        let settings = GroupSettings {
+            publisher_id: publisher.id_on(node),
+            group_id: group.id,
+            interval: group.interval,
+            keep_alive: group.keep_alive,
+            max_message_size: group.max_message_size,
+            security: (group.security.as_ref())
+                .map(|it| GroupSecurity { group: it.group.clone(), mode: it.mode }),
+            writers: writers.collect(),
+        };
         let writers = group.writers.iter().map(|writer| {
             let runs = writer.fields.chunk_by(|a, b| a.source == b.source).map(|run| {
                 // An artifact's publishers use only sources of their own cell.
@@ -66,23 +73,7 @@ impl Plan {
             });
             runs.collect()
         });
-        let writer_ids: Vec<u16> = group.writers.iter().map(|writer| writer.id).collect();
-        let messages = RESERVED_TIME.div_duration_f64(group.interval).ceil() as u64;
-        let block = messages.clamp(BLOCK_MIN, BLOCK_MAX);
-        let publisher_id = publisher.publisher_id.clone();
-        let sender = wire_identity(&publisher_id);
-        let claim = |kind, id| Claim { name: format!("{kind}/{id}/{sender}"), block };
-        let writer_claims = writer_ids.iter().map(|id| claim("writer", *id));
-        Plan {
-            outlet,
-            interval: group.interval,
-            keep_alive: group.keep_alive,
-            claims: std::iter::once(claim("group", group.id)).chain(writer_claims).collect(),
-            publisher_id,
-            group_id: group.id,
-            writer_ids,
-            writers: writers.collect(),
-        }
+        Plan { outlet, claims: claims(group, &settings), settings, writers: writers.collect() }
     }
 
     /// Whether every source has ended its first attempt. Before that, this node would send Bad
@@ -96,10 +87,6 @@ impl Plan {
         self.writers.iter().flatten().map(|(open, _)| open.source.name.as_str()).collect()
     }
 
-    pub fn encoder(&self) -> Result<GroupWriter, EncodeError> {
-        GroupWriter::new(self.publisher_id.clone(), self.group_id, self.writer_ids.clone())
-    }
-
     pub fn fill(&self, writer: usize, fields: &mut Fields) {
         for (source, tags) in &self.writers[writer] {
             let table = source.tags.read();
@@ -108,14 +95,32 @@ impl Plan {
     }
 }
 
-/// Part of the names that ceilings are stored under, so it must never change.
-fn wire_identity(id: &PublisherId) -> String {
-    let kind = match id {
-        PublisherId::Byte(_) => "u8",
-        PublisherId::UInt16(_) => "u16",
-        PublisherId::UInt32(_) => "u32",
-        PublisherId::UInt64(_) => "u64",
-        PublisherId::String(_) => "text",
-    };
-    format!("{kind}:{id}")
+/// Nothing that a PLC has told this node goes in, or replicas could differ.
+fn describe(field: &Field, encoding: FieldEncoding, sources: &Sources) -> FieldMetaData {
+    let tag = &sources[&field.source].source.tags[field.tag];
+    let name = format!("{}/{}", field.source, tag.name);
+    let scalar = FieldMetaData::new(name, tag.data_type.unwrap_or(BuiltInType::Variant));
+    match encoding {
+        FieldEncoding::RawData => scalar,
+        // A declared type also admits arrays of it.
+        _ => FieldMetaData { value_rank: FieldMetaData::ANY_RANK, ..scalar },
+    }
+}
+
+fn claims(group: &Group, settings: &GroupSettings) -> Vec<Claim> {
+    let intervals = RESERVED_TIME.div_duration_f64(group.interval).ceil() as u64;
+    let (id, block) = (&settings.publisher_id, |count: u64| count.clamp(BLOCK_MIN, BLOCK_MAX));
+    // The group counts datagrams. Strings and arrays can make them many more than the plant tells,
+    // and half a block must still be enough for a whole message.
+    let room = datagram::room(id, group).unwrap_or(group.max_message_size);
+    let sizes = settings.writers.iter().map(|writer| {
+        let types = writer.metadata.fields.iter().map(|field| Some(field.built_in_type));
+        let fields: usize = types.map(|it| datagram::field_bytes(writer.encoding, it)).sum();
+        datagram::WRITER_HEADER_BYTES + fields
+    });
+    let usual = datagram::count(room, &Vec::from_iter(sizes)) as u64;
+    let longest = datagram::count(room, &[DATA_SET_BYTES_MAX]).min(CHUNKS_MAX) as u64;
+    let own = Claim::group(id, group.id, block((intervals * usual).max(2 * (longest + usual))));
+    let writers = group.writers.iter().map(|writer| Claim::writer(id, writer.id, block(intervals)));
+    std::iter::once(own).chain(writers).collect()
 }

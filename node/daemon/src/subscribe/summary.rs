@@ -249,7 +249,7 @@ fn field_json(index: u16, data: &DataValue) -> Json {
 #[cfg(test)]
 mod tests {
     use plantmesh_core::ports::{Destination, Output};
-    use plantmesh_pubsub::{DateTime, GroupWriter, StatusCode};
+    use plantmesh_pubsub::{StatusCode, uadp};
 
     use super::*;
     use crate::adapters::udp::UdpOutput;
@@ -264,8 +264,6 @@ mod tests {
             Listener::bind(&url).is_err_and(|error| format!("{error:#}").contains("has the port"))
         );
         let output = UdpOutput::open(&Destination { url, ..Destination::default() }).unwrap();
-        let mut group =
-            GroupWriter::new(PublisherId::String("a\x1b[2J".into()), 1, vec![7]).unwrap();
         let mut summary = Summary::new(Instant::now(), hour);
         let mut show = |datagram: &[u8]| {
             output.send(datagram).unwrap();
@@ -281,11 +279,20 @@ mod tests {
             (3, "old"),
             (30_000, "invalid"),
         ] {
-            let fill = |_, fields: &mut plantmesh_pubsub::Fields| {
-                fields.push(&Value::UInt64(number).into());
-                fields.push(&DataValue::new(Value::Null, StatusCode::BAD_NO_COMMUNICATION));
+            let fields =
+                [Value::UInt64(number), Value::StatusCode(StatusCode::BAD_NO_COMMUNICATION)];
+            let fields =
+                (0..).zip(fields).map(|(index, it)| uadp::Field { index, data: it.into() });
+            let mut data_set = uadp::DataSetMessage {
+                writer_id: Some(7),
+                fields: fields.collect(),
+                ..Default::default()
             };
-            let lines = show(group.encode(number, DateTime(0), |_| number, fill).unwrap());
+            data_set.header.sequence_number = Some(number as u16);
+            let mut message =
+                uadp::NetworkMessage { data_sets: vec![data_set], ..Default::default() };
+            message.header.publisher_id = Some(PublisherId::String("a\x1b[2J".into()));
+            let lines = show(&message.encode().unwrap());
             assert!(lines.contains(expected) && !lines.contains("\x1b[2J"), "{lines}");
         }
         let later = Instant::now() + 2 * hour;

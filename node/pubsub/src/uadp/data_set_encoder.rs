@@ -104,6 +104,18 @@ impl DataSetEncoder {
         }
     }
 
+    /// Adds a Variant or DataValue field that another encoder wrote.
+    pub(crate) fn push_encoded(&mut self, field: &[u8]) {
+        self.count += 1;
+        self.out.bytes.extend_from_slice(field);
+    }
+
+    /// Removes the last field, which began at `start`, to make way for a Bad one.
+    pub(crate) fn take_back(&mut self, start: usize) {
+        self.count -= 1;
+        self.out.bytes.truncate(start);
+    }
+
     /// Ends the message, pads it to `configured_size` unless that is 0, and returns its place in
     /// [`bytes`](Self::bytes).
     pub fn finish(&mut self, configured_size: u16) -> Result<Range<usize>, EncodeError> {

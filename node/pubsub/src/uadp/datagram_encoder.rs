@@ -174,7 +174,7 @@ impl DatagramEncoder {
 }
 
 /// Writes the DataSetMessages that a payload header lists, after their sizes if there are several.
-pub(crate) fn write_payload(
+fn write_payload(
     count: usize,
     out: &mut Encoder,
     mut write: impl FnMut(usize, &mut Encoder) -> Encoded,

@@ -21,7 +21,6 @@ pub use chunk::{Chunk, ChunkOf};
 pub use data_set::{DataSetHeader, DataSetMessage, Field, FieldEncoding, Layout, MessageKind};
 pub use data_set_encoder::DataSetEncoder;
 pub use data_sets::{DataSets, Slot};
-pub(crate) use datagram_encoder::write_payload;
 pub use datagram_encoder::{DatagramEncoder, Seal};
 pub use discovery::{Announced, Announcement, Probe};
 pub use envelope::{Envelope, Payload};

@@ -3,7 +3,7 @@
 use super::ChunkOf;
 use crate::binary::{Decoded, Decoder, Encoded, Encoder, binary, flag};
 use crate::security::{Nonce, SecurityMode};
-use crate::{DateTime, DecodeError, EncodeError, Guid, PublisherId, Value};
+use crate::{DateTime, DecodeError, Guid, PublisherId, Value};
 
 /// How many DataSetMessages one NetworkMessage can hold.
 pub const WRITERS_MAX: usize = 255;
@@ -90,12 +90,6 @@ pub(super) enum Outline<WriterIds> {
 impl<WriterIds> Outline<WriterIds> {
     pub fn is_discovery(&self) -> bool {
         !matches!(self, Self::DataSets(_) | Self::Chunk(ChunkOf::DataSet(_)))
-    }
-}
-
-impl NetworkHeader {
-    pub(crate) fn write(&self, writer_ids: &[u16], out: &mut Encoder) -> Encoded {
-        write_headers(self, Outline::DataSets(writer_ids), None, 0, out)
     }
 }
 
