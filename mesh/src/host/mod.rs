@@ -96,7 +96,7 @@ impl Host {
         bytes
     }
 
-    pub(crate) fn fill_random(&self, bytes: &mut [u8]) {
+    pub fn fill_random(&self, bytes: &mut [u8]) {
         self.entropy.fill(bytes);
     }
 

@@ -151,7 +151,7 @@ impl LeaseTable {
         for counter in self.counters.values_mut() {
             (counter.claimed_by, counter.is_in_doubt) = (None, true);
         }
-        let last_token = ((self.last_token >> GENERATION_SHIFT) + 1) << GENERATION_SHIFT;
+        let last_token = (self.generation() + 1) << GENERATION_SHIFT;
         let (voters, counters) = (BTreeSet::from([voter]), self.counters);
         LeaseTable { voters, counters, last_token, ..LeaseTable::default() }
     }
@@ -160,6 +160,11 @@ impl LeaseTable {
     pub(crate) fn keep_epochs_of(&mut self, is_member: impl Fn(NodeId) -> bool) {
         self.epochs
             .retain(|node, _| is_member(*node) || self.leases.values().any(|l| l.holder == *node));
+    }
+
+    /// Rises with each recovery, and each restored backup.
+    pub fn generation(&self) -> u64 {
+        self.last_token >> GENERATION_SHIFT
     }
 
     pub fn voters(&self) -> &BTreeSet<NodeId> {

@@ -6,6 +6,7 @@
 
 mod ring;
 mod service;
+mod swap;
 pub(crate) mod vault;
 
 pub(crate) use ring::Ring;
@@ -13,3 +14,4 @@ pub use ring::{SealingKey, SealingPublicKey};
 pub use service::{
     KeyRingStatus, SECRET_BYTES_MAX, Secret, SecretError, SecretStatus, Secrets, check_name,
 };
+pub use swap::{Era, Replacement};

@@ -17,7 +17,7 @@ const SYSTEM_PREFIX: &str = "system/";
 pub const SECRET_BYTES_MAX: usize = 8 << 10;
 
 /// A secret in clear. It can be neither printed nor serialised.
-pub struct Secret(Vec<u8>, [u8; 24]);
+pub struct Secret(pub(super) Vec<u8>, pub(super) [u8; 24]);
 
 impl Secret {
     /// Changes whenever it is set or encrypted anew, and tells nothing of its value.
@@ -72,8 +72,8 @@ pub enum SecretError {
 /// The mesh's protected records.
 #[derive(Clone)]
 pub struct Secrets {
-    links: Arc<Links>,
-    quorum: Quorum,
+    pub(super) links: Arc<Links>,
+    pub(super) quorum: Quorum,
     key: SealingKey,
     has_system_records: bool,
 }
@@ -156,7 +156,7 @@ impl Secrets {
         vault.records.iter().map(open).collect()
     }
 
-    fn check_name(&self, name: &str) -> Result<(), SecretError> {
+    pub(super) fn check_name(&self, name: &str) -> Result<(), SecretError> {
         if self.has_system_records && name.starts_with(SYSTEM_PREFIX) {
             return Ok(());
         }
@@ -202,14 +202,14 @@ impl Secrets {
         }
     }
 
-    async fn commit(&self, command: VaultCommand) -> Result<VaultReply, QuorumError> {
+    pub(super) async fn commit(&self, command: VaultCommand) -> Result<VaultReply, QuorumError> {
         match self.quorum.commit(Command::Vault(command)).await? {
             Reply::Vault(reply) => Ok(reply),
             _ => Err(QuorumError::Unknown),
         }
     }
 
-    fn open_vault(&self) -> (Vault, Option<Ring>) {
+    pub(super) fn open_vault(&self) -> (Vault, Option<Ring>) {
         let vault = self.quorum.read(|state| state.vault.clone());
         let ring = vault.rings.get(&self.links.me).and_then(|ring| Ring::unwrap(&self.key, ring));
         (vault, ring)

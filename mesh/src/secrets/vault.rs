@@ -41,6 +41,8 @@ pub(crate) enum VaultCommand {
         name: String,
         record: Sealed,
     },
+    /// Replaces these records, if each has the nonce that is given, or is absent where none is.
+    Swap(BTreeMap<String, (Option<[u8; 24]>, Option<Sealed>)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +75,23 @@ impl Vault {
             }
             VaultCommand::Add { name, record } => {
                 return self.apply(VaultCommand::Set { name, record: Some(record) }, roster);
+            }
+            VaultCommand::Swap(changes) => {
+                let mut records = self.records.clone();
+                for (name, (expected, new)) in changes {
+                    let old = match new {
+                        Some(new) if new.key_id != self.key_id => return VaultReply::Stale,
+                        Some(new) => records.insert(name, new),
+                        None => records.remove(&name),
+                    };
+                    if old.map(|old| old.nonce) != expected {
+                        return VaultReply::Stale;
+                    }
+                }
+                if records.len() > RECORDS_MAX {
+                    return VaultReply::Full;
+                }
+                self.records = records;
             }
             VaultCommand::Share { key_id, rings }
                 if key_id == self.key_id && are_members(&rings) =>

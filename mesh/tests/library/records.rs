@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plantmesh_mesh::host::Disk;
-use plantmesh_mesh::secrets::SecretError;
+use plantmesh_mesh::secrets::{Replacement, SecretError};
 use plantmesh_mesh::{Backup, BackupError, Storage, StorageError, restore};
 use redb::{Database, ReadableTable, TableDefinition};
 
@@ -50,6 +50,28 @@ async fn a_protected_record_that_is_altered_or_renamed_on_disk_is_never_returned
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_swap_of_protected_records_happens_whole_or_not_at_all() {
+    let node = Node::alone(1, founded().await).await;
+    let (secrets, news) = (node.secrets(), node.secrets().watch());
+    let change = |name: &str, expected, value: Option<&[u8]>| Replacement {
+        name: name.into(),
+        expected,
+        value: value.map(Vec::from),
+    };
+    let values = || Vec::from_iter(secrets.list("").unwrap().values().map(|it| it.expose()[0]));
+    assert_eq!(secrets.swap(&[change("a", None, Some(b"1"))]).await, Ok(true));
+    assert!(news.has_changed().unwrap());
+    let first = Some(secrets.get("a").unwrap().version());
+    for (expected, is_won, after) in
+        [(None, false, b"1"), (first, true, b"2"), (first, false, b"2")]
+    {
+        let both = [change("a", expected, None), change("b", None, Some(b"2"))];
+        assert_eq!((secrets.swap(&both).await, values()), (Ok(is_won), after.into()));
+    }
+    assert_eq!(secrets.swap(&[change("system/a", None, None)]).await, Err(SecretError::Name));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backup_restores_on_a_new_machine_and_only_whole_and_with_its_passphrase() {
     let old = Node::alone(1, founded().await).await;
     for key in ["line/kept", "line/deleted", "strong/kept"] {
@@ -84,6 +106,7 @@ async fn a_backup_restores_on_a_new_machine_and_only_whole_and_with_its_passphra
     let keys = new.store().list("").await.unwrap();
     assert_eq!((keys.len(), &keys), (2, &old.store().list_local("")));
     assert_eq!(new.secrets().get("press").unwrap().expose(), b"hunter2");
+    assert!(new.secrets().era() > old.secrets().era());
     assert!(token(&new).await > token_after_backup);
     new.store().delete("line/kept").await.unwrap();
     assert_eq!(new.store().get("line/kept").await, Ok(None));
