@@ -19,6 +19,7 @@ mod primary;
 pub mod publishing;
 pub mod report;
 mod running;
+pub mod security_groups;
 mod server_set;
 mod service_level;
 mod shortfall;

@@ -54,10 +54,11 @@ impl Node {
         earlier: Vec<crate::audit::Earlier>,
     ) -> Result<Node, StorageError> {
         let audit = Audit::start(&mesh);
-        let running = Running::new(mesh.clone(), ports);
+        let running = Running::new(mesh.clone(), ports.clone());
         // Until it has looked at its duty, so that a drained node never asks for a lease.
         running.stand_down(Leave::Maintenance, |_| None);
         let applied = Rollout::start(mesh.clone(), running.clone())?;
+        running.keys.start(applied.clone(), audit.clone(), ports);
         mesh.host()
             .spawn(Lane::Background, deployment::audit_outcomes(mesh.clone(), audit.clone()));
         let node = Node {
@@ -114,6 +115,7 @@ impl Node {
         let mut status =
             status::status(&self.mesh, self.heartbeat(), self.artifact().as_ref(), has_quorum);
         status.warnings.extend(self.trust.get().into_iter().flat_map(Trust::warnings));
+        status.warnings.extend(self.key_problems().into_iter().map(|(_, text)| text));
         status
     }
 

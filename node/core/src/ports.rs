@@ -6,7 +6,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
-use crate::plant::Source;
+use crate::plant::{KeyService, SecurityGroup, Source};
+use crate::security_groups::Grant;
 use crate::tags::SourceTags;
 
 /// Opens a node's inputs and outputs.
@@ -23,6 +24,14 @@ pub trait Ports: Send + Sync + 'static {
         url: &str,
         interface: Option<&str>,
     ) -> BoxFuture<'static, io::Result<Box<dyn Input>>>;
+
+    /// Calls GetSecurityKeys for the current key and the future ones. It must end by itself, with
+    /// an error that gives the cause and the cure.
+    fn pull_keys(
+        &self,
+        group: &SecurityGroup,
+        service: &KeyService,
+    ) -> BoxFuture<'static, Result<Grant, String>>;
 
     /// Connects only when there is something to post.
     fn open_dispatch(&self, url: &str) -> Box<dyn Dispatch>;

@@ -17,6 +17,7 @@ use crate::plant::{Plant, Source};
 use crate::ports::Ports;
 use crate::publishing::{self, Leave, Order, Outlet, Plan, Role, Roles};
 use crate::report::{SourceState, SourceStatus};
+use crate::security_groups::SecurityGroups;
 use crate::tags::SourceTags;
 
 /// A source that is read for as long as anything holds it.
@@ -31,6 +32,8 @@ pub(crate) struct Running {
     ports: Arc<dyn Ports>,
     parts: Mutex<Parts>,
     pub roles: Roles,
+    /// The key store of publishers and subscribers.
+    pub keys: SecurityGroups,
     /// Fires when a source comes, goes or changes its state.
     pub sources_changed: watch::Sender<()>,
     pub catalog: watch::Sender<Arc<Catalog>>,
@@ -53,7 +56,8 @@ struct Parts {
 impl Running {
     pub fn new(mesh: Mesh, ports: Arc<dyn Ports>) -> Arc<Running> {
         let (parts, roles, sources_changed, catalog) = Default::default();
-        Arc::new(Running { mesh, ports, parts, roles, sources_changed, catalog })
+        let keys = SecurityGroups::load(&mesh);
+        Arc::new(Running { mesh, ports, keys, parts, roles, sources_changed, catalog })
     }
 
     /// Whether this node could run the plant, and if not, why.

@@ -79,7 +79,7 @@ pub enum Command {
     Consistency(consistency::Args),
     /// Keep passwords in the mesh, encrypted
     Secret(secret::Args),
-    /// Show or rotate the key that encrypts the secrets
+    /// Show or rotate the key that encrypts the secrets, and the keys of PubSub security groups
     Keys(keys::Args),
     /// Make, list and revoke tokens for the admin API, each with a role
     Token(token::Args),

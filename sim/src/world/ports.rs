@@ -65,6 +65,14 @@ impl Ports for SimPorts {
         Box::pin(async { Err(io::Error::other("the simulated plant has no stream to receive")) })
     }
 
+    fn pull_keys(
+        &self,
+        _: &plantmesh_core::plant::SecurityGroup,
+        _: &plantmesh_core::plant::KeyService,
+    ) -> BoxFuture<'static, Result<plantmesh_core::security_groups::Grant, String>> {
+        Box::pin(async { Err("the simulated plant has no outside key service".into()) })
+    }
+
     fn open_dispatch(&self, _: &str) -> Box<dyn Dispatch> {
         Box::new(self.clone())
     }

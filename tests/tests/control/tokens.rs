@@ -56,6 +56,10 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("admin", "POST", "/api/secrets/none/check"),
     ("admin", "GET", "/api/keys"),
     ("admin", "POST", "/api/keys/rotate"),
+    ("viewer", "GET", "/api/security-groups"),
+    ("admin", "POST", "/api/security-groups/none/rotate"),
+    ("admin", "POST", "/api/security-groups/none/invalidate"),
+    ("admin", "POST", "/api/security-groups/none/export"),
     ("admin", "GET", "/api/tokens"),
     ("admin", "POST", "/api/tokens"),
     ("admin", "DELETE", "/api/tokens/none"),
@@ -70,6 +74,7 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("admin", "POST", "/api/users/none"),
     ("admin", "PUT", "/api/users/none"),
     ("admin", "DELETE", "/api/users/none"),
+    ("admin", "PUT", "/api/users/none/roles"),
 ];
 
 fn words(line: &str) -> Vec<&str> {

@@ -46,6 +46,7 @@ pub enum Check {
     Clocks,
     Disk,
     Certificates,
+    Keys,
     Sources,
     Streams,
     Mesh,
@@ -70,6 +71,7 @@ struct Facts {
     no_quorum: Option<String>,
     too_few_nodes: Option<String>,
     certificates: Vec<(Severity, String)>,
+    keys: Vec<(Severity, String)>,
 }
 
 /// One node's PC.
@@ -110,13 +112,15 @@ impl Node {
         );
         let disk = warnings::disk_fault(&self.mesh);
         let apart = [&no_quorum, &too_few_nodes, &disk].into_iter().flatten();
-        let apart = Vec::from_iter(apart.chain(certificates.iter().map(|(_, text)| text)));
+        let keys = self.key_problems();
+        let apart =
+            Vec::from_iter(apart.chain(certificates.iter().chain(&keys).map(|(_, text)| text)));
         status.warnings.retain(|text| !apart.contains(&text));
         let plant = artifact.as_ref().map(|artifact| artifact.plant());
         status.warnings.extend(plant.into_iter().flat_map(|p| warnings::of_plant(&self.mesh, p)));
         let sources = plant.map(|plant| plant.sources.clone()).unwrap_or_default();
         let machines = machines.collect();
-        Facts { status, machines, sources, no_quorum, too_few_nodes, certificates }
+        Facts { status, machines, sources, no_quorum, too_few_nodes, certificates, keys }
     }
 }
 
@@ -130,6 +134,9 @@ fn judge(facts: &Facts) -> Diagnosis {
         findings.add_told(Check::Certificates, *severity, text);
     }
     findings.otherwise(Check::Certificates, "None expires soon, and no client waits for trust");
+    for (severity, text) in &facts.keys {
+        findings.add_told(Check::Keys, *severity, text);
+    }
     sources::judge(facts, &mut findings);
     sources::judge_streams(facts, &mut findings);
     for text in &facts.status.warnings {

@@ -110,6 +110,7 @@ mod tests {
             no_quorum: None,
             too_few_nodes: None,
             certificates: Vec::new(),
+            keys: Vec::new(),
         };
         let mut findings = Findings::default();
         judge(&facts, &mut findings);

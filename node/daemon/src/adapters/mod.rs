@@ -1,6 +1,7 @@
 //! The data path's sockets: OPC UA clients and UDP in, UDP and HTTP out.
 
 mod http;
+mod key_service;
 pub mod plc;
 pub mod udp;
 mod udp_input;
@@ -10,8 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use plantmesh_core::plant::Source;
+use plantmesh_core::plant::{KeyService, SecurityGroup, Source};
 use plantmesh_core::ports::{Destination, Dispatch, Input, Output, Ports};
+use plantmesh_core::security_groups::Grant;
 use plantmesh_core::tags::SourceTags;
 use plantmesh_mesh::host::{Host, Lane};
 
@@ -70,6 +72,17 @@ impl Ports for SystemPorts {
         interface: Option<&str>,
     ) -> BoxFuture<'static, io::Result<Box<dyn Input>>> {
         Box::pin(udp_input::open(url.to_owned(), interface.map(str::to_owned)))
+    }
+
+    fn pull_keys(
+        &self,
+        group: &SecurityGroup,
+        service: &KeyService,
+    ) -> BoxFuture<'static, Result<Grant, String>> {
+        let (dialer, group, service) = (self.dialer.clone(), group.clone(), service.clone());
+        Box::pin(async move {
+            key_service::pull(&dialer, &group, &service).await.map_err(|error| format!("{error:#}"))
+        })
     }
 
     fn open_dispatch(&self, url: &str) -> Box<dyn Dispatch> {

@@ -6,6 +6,7 @@ mod deployments;
 mod draft;
 mod events;
 mod life;
+mod security_groups;
 mod store;
 mod tokens;
 mod trust;

@@ -6,6 +6,7 @@ pub mod client;
 pub mod deployments;
 pub mod draft;
 pub mod life;
+pub mod security_groups;
 pub mod server;
 pub mod store;
 pub mod tokens;

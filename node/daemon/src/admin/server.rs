@@ -9,6 +9,7 @@ mod draft;
 mod events;
 mod life;
 mod secrets;
+mod security_groups;
 mod store;
 mod tokens;
 mod trust;
@@ -73,6 +74,7 @@ pub fn router(
         .merge(tokens::routes(tokens.clone()))
         .merge(trust::routes(pki.clone()))
         .merge(users::routes(pki))
+        .merge(security_groups::routes())
         .merge(draft::routes())
         .merge(events::routes())
         .merge(life::routes(recovery))

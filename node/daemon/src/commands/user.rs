@@ -26,7 +26,15 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Add a user, with a password from a hidden prompt or from standard input
-    Add(Named),
+    Add {
+        #[command(flatten)]
+        named: Named,
+        /// A role that `allowed-roles` of a security group can name; give it once for each
+        #[arg(long)]
+        role: Vec<String>,
+    },
+    /// Replace a user's roles, or take them all away
+    Roles { name: String, roles: Vec<String> },
     /// Change a user's password, and end that user's sessions
     Passwd(Named),
     /// Remove a user, and end that user's sessions
@@ -36,23 +44,31 @@ enum Action {
 }
 
 pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
-    if let Action::Add(named) | Action::Passwd(named) = &args.action {
+    if let Action::Add { named, .. } | Action::Passwd(named) = &args.action {
         named.refuse_misplaced_value();
     }
     let client = args.target.client(dir)?;
-    let (method, name, done) = match args.action {
+    let (reply, done) = match args.action {
         Action::List if json => return terminal::print_json(&client.users()?),
         Action::List => return terminal::print(table(&client.users()?)),
-        Action::Add(named) => (Method::POST, named.name, "can log in from a trusted client"),
-        Action::Passwd(named) => (Method::PUT, named.name, "has a new password"),
-        Action::Remove { name } => (Method::DELETE, name, "is removed"),
+        Action::Add { named: Named { name, .. }, role } => (
+            client.add_user(&name, &role, &read_password(&name)?),
+            "can log in from a trusted client",
+        ),
+        Action::Passwd(Named { name, .. }) => {
+            (client.change_user(Method::PUT, &name, &read_password(&name)?), "has a new password")
+        }
+        Action::Roles { name, roles } => (
+            client.set_roles(&name, &roles),
+            if roles.is_empty() { "has no roles" } else { "has these roles, and no others" },
+        ),
+        Action::Remove { name } => (client.change_user(Method::DELETE, &name, &[]), "is removed"),
     };
-    let password = if method == Method::DELETE { Vec::new() } else { read_password(&name)? };
-    let reply = tell_fate(client.change_user(method, &name, &password), json)?;
+    let reply = tell_fate(reply, json)?;
     warn_of_unreached(&reply.unreached);
     match json {
         true => terminal::print_json(&reply),
-        false => terminal::print(format_args!("The user {} {done}.", printable(&name))),
+        false => terminal::print(format_args!("The user {} {done}.", printable(&reply.what.name))),
     }
 }
 
@@ -70,8 +86,9 @@ fn table(users: &[User]) -> String {
     if users.is_empty() {
         return "No users. `plantmesh user add NAME` adds one.".into();
     }
-    let rows = users.iter().map(|User { name, changed, changed_by }| {
-        [name, &changed.to_string(), changed_by].map(|cell| printable(cell))
+    let rows = users.iter().map(|User { name, changed, changed_by, roles }| {
+        let roles = Vec::from_iter(roles.iter().cloned()).join(", ");
+        [name, &roles, &changed.to_string(), changed_by].map(|cell| printable(cell))
     });
-    terminal::table(["USER", "PASSWORD SET", "BY"], rows)
+    terminal::table(["USER", "ROLES", "PASSWORD SET", "BY"], rows)
 }

@@ -19,6 +19,7 @@ use plantmesh_core::Node;
 
 use self::mirror::{Attention, Mirror};
 use super::Setup;
+use super::security::check_may_read;
 
 const NAMESPACE: &str = "urn:plantmesh:health";
 
@@ -81,6 +82,7 @@ impl NodeManager for Health {
         stamps: TimestampsToReturn,
         reads: &mut [&mut ReadNode],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         self.attention.look().await;
         self.nodes.read(context, max_age, stamps, reads).await
     }
@@ -94,6 +96,7 @@ impl NodeManager for Health {
         context: &RequestContext,
         nodes: &mut [BrowseNode],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         if nodes.iter().any(|node| self.owns_node(node.node_id())) {
             self.attention.look().await;
         }
@@ -111,6 +114,9 @@ impl NodeManager for Health {
         context: &RequestContext,
         paths: &mut [&mut BrowsePathItem],
     ) -> Result<(), StatusCode> {
+        if check_may_read(context).is_err() {
+            return Ok(());
+        }
         let mut steps = paths.iter().flat_map(|path| path.path());
         if steps.any(|step| step.target_name.namespace_index == self.namespace) {
             self.attention.look().await;
@@ -123,6 +129,7 @@ impl NodeManager for Health {
         context: &RequestContext,
         items: &mut [&mut CreateMonitoredItem],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         self.attention.look().await;
         self.nodes.create_monitored_items(context, items).await?;
         // The library accepts an item for the value of a node that it does not have.

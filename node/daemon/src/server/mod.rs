@@ -5,6 +5,7 @@
 
 mod body;
 mod health;
+mod key_service;
 mod limits;
 mod redundancy;
 mod relay;
@@ -24,6 +25,7 @@ use plantmesh_mesh::{Enrolment, Mesh, Storage};
 use tracing::{error, info};
 
 use self::redundancy::Farewell;
+use self::security::Logins;
 use crate::addresses;
 use crate::data_dir::DataDir;
 use crate::pki::{Pki, in_uri};
@@ -101,8 +103,9 @@ fn application_name(node_name: &str) -> String {
 }
 
 async fn run(listener: TcpListener, setup: Setup) -> Result<()> {
-    let builder = redundancy::with_standard_nodes(describe(&setup), &setup);
-    let (builder, gate) = security::configure(builder, &setup).await;
+    let logins = Logins::new(setup.pki.trust().clone(), setup.node.clone());
+    let builder = redundancy::with_standard_nodes(describe(&setup), &setup, &logins);
+    let (builder, gate) = security::configure(builder, &setup, logins).await;
     let builder = limits::apply(builder);
     let builder = tags::configure(builder, &setup.node);
     let builder = types::configure(builder, &setup);

@@ -22,16 +22,22 @@ use tokio::net::TcpListener;
 
 pub use self::farewell::Farewell;
 use self::live::Live;
-use super::security::Gate;
+use super::key_service::KeyService;
+use super::security::{Gate, Logins};
 use super::tags::Tags;
 use super::{Setup, relay};
 
 /// Call it before adding any node manager: the first one that owns a node answers for it.
-pub fn with_standard_nodes(builder: ServerBuilder, setup: &Setup) -> ServerBuilder {
-    let node = setup.node.clone();
+pub fn with_standard_nodes(
+    builder: ServerBuilder,
+    setup: &Setup,
+    logins: &Logins,
+) -> ServerBuilder {
+    let (node, keeper, logins) = (setup.node.clone(), setup.node.clone(), logins.clone());
     builder
         .without_node_managers()
         .with_node_manager(|context| Live::new(node, context))
+        .with_node_manager(|context| KeyService::new(keeper, logins, context))
         .with_node_manager(InMemoryNodeManagerBuilder::new(CoreNodeManagerBuilder))
         .with_node_manager(DiagnosticsNodeManagerBuilder)
 }

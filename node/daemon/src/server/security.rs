@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use gate::{Gate, Guard};
-use logins::Logins;
+pub use logins::{Logins, check_may_read};
 use opcua::crypto::SecurityPolicy;
 use opcua::server::{ANONYMOUS_USER_TOKEN_ID, ServerBuilder, ServerEndpoint};
 use opcua::types::MessageSecurityMode;
@@ -26,7 +26,11 @@ const POLICIES: [SecurityPolicy; 3] = [
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// Runs on the server's thread, before it accepts a client. Every client must then pass the gate.
-pub async fn configure(builder: ServerBuilder, setup: &Setup) -> (ServerBuilder, Arc<Gate>) {
+pub async fn configure(
+    builder: ServerBuilder,
+    setup: &Setup,
+    logins: Logins,
+) -> (ServerBuilder, Arc<Gate>) {
     let folder = loop {
         match prepare_certificate(setup) {
             Ok(folder) => break folder,
@@ -35,7 +39,6 @@ pub async fn configure(builder: ServerBuilder, setup: &Setup) -> (ServerBuilder,
         tokio::time::sleep(RETRY_PAUSE).await;
     };
     let trust = setup.pki.trust();
-    let logins = Logins::new(trust.clone(), setup.node.audit().clone());
     // The gate checks the dates, and knows the exceptions.
     let mut builder = (builder.pki_dir(folder.path()).check_cert_time(false))
         .with_authenticator(Arc::new(logins.clone()))

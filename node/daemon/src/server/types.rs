@@ -21,6 +21,7 @@ use plantmesh_pubsub::NodeId;
 use tokio::sync::watch;
 
 use super::Setup;
+use super::security::check_may_read;
 use crate::adapters::plc::convert::{our_node_id, their_node_id};
 
 const DEFAULT_BINARY: &str = "Default Binary";
@@ -87,11 +88,12 @@ impl NodeManager for Types {
 
     async fn read(
         &self,
-        _: &RequestContext,
+        context: &RequestContext,
         _max_age: f64,
         _: TimestampsToReturn,
         reads: &mut [&mut ReadNode],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         for read in reads {
             let (id, wanted) = (our_node_id(&read.node().node_id), read.node().attribute_id);
             match self.with_owner(&id, |types| attribute(types, &id, wanted)) {
@@ -112,6 +114,7 @@ impl NodeManager for Types {
         context: &RequestContext,
         nodes: &mut [BrowseNode],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         let type_tree = context.type_tree.read();
         for node in nodes {
             let rest = node.continuation_point_mut::<Rest>().map(|it| std::mem::take(&mut it.0));
@@ -138,6 +141,9 @@ impl NodeManager for Types {
         context: &RequestContext,
         paths: &mut [&mut BrowsePathItem],
     ) -> Result<(), StatusCode> {
+        if check_may_read(context).is_err() {
+            return Ok(());
+        }
         // The library's helper follows only one of several paths that start at the same node.
         for path in paths.chunks_mut(1) {
             impl_translate_browse_paths_using_browse(self, context, path).await?;

@@ -24,7 +24,7 @@ mod tests;
 mod types;
 
 pub use browse::{Progress, browse};
-pub use connection::offered_modes;
+pub use connection::{Connection, offered_modes};
 pub use dialer::Dialer;
 pub use orphans::Orphans;
 pub use reader::Reader;

@@ -1,6 +1,7 @@
 //! The command line's requests about OPC UA certificates and users.
 
 use anyhow::{Context, Result};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use plantmesh_core::trust::{Entry, OwnCertificate, User};
 use ureq::http::Method;
 
@@ -29,14 +30,34 @@ impl Client {
         self.get(USERS)
     }
 
-    /// `POST` adds the user, `PUT` changes the password, and `DELETE` removes the user.
+    pub fn add_user(
+        &self,
+        name: &str,
+        roles: &[String],
+        password: &[u8],
+    ) -> Result<Changed<UserName>> {
+        self.write(Method::POST, &format!("{}?{}", user_path(name)?, roles_query(roles)), password)
+    }
+
+    /// `PUT` changes the password, and `DELETE` removes the user.
     pub fn change_user(
         &self,
         method: Method,
         name: &str,
         password: &[u8],
     ) -> Result<Changed<UserName>> {
-        let path = segment_path(USERS, name).context("the user's name is empty, or too long")?;
-        self.write(method, &path, password)
+        self.write(method, &user_path(name)?, password)
     }
+
+    pub fn set_roles(&self, name: &str, roles: &[String]) -> Result<Changed<UserName>> {
+        self.write(Method::PUT, &format!("{}/roles?{}", user_path(name)?, roles_query(roles)), &[])
+    }
+}
+
+fn user_path(name: &str) -> Result<String> {
+    segment_path(USERS, name).context("the user's name is empty, or too long")
+}
+
+fn roles_query(roles: &[String]) -> String {
+    format!("roles={}", utf8_percent_encode(&roles.join(","), NON_ALPHANUMERIC))
 }

@@ -170,14 +170,14 @@ impl Guard {
             let fault = "a connection carries one secure channel";
             return Err((StatusCode::BadSecureChannelIdInvalid, fault.into()));
         }
-        if self.pin.is_none() {
+        let Some(pin) = &self.pin else {
             // Otherwise strangers could take up all sessions, without ever activating one.
             let is_allowed = self.gate.is_insecure || is_discovery(header, rest);
             return is_allowed.then_some(()).ok_or_else(needs_security);
-        }
+        };
         if self.channel.is_none() {
             // Another connection's channel would have its users forgotten when this one ends.
-            if !self.gate.logins.open_channel(channel) {
+            if !self.gate.logins.open_channel(channel, &pin.certificate) {
                 return Err((
                     StatusCode::BadSecureChannelIdInvalid,
                     "the channel is in use".into(),

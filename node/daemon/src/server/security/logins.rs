@@ -13,9 +13,13 @@ use opcua::server::authenticator::{
 use opcua::server::diagnostics::NamespaceMetadata;
 use opcua::server::node_manager::{NodeManager, NodeManagerBuilder, RequestContext, ServerContext};
 use opcua::server::{ANONYMOUS_USER_TOKEN_ID, ServerEndpoint};
-use opcua::types::{Error, NodeId, StatusCode, UserTokenPolicy, UserTokenType};
-use plantmesh_core::audit::{Action, Audit, STRANGER};
-use plantmesh_core::trust::{Account, Trust};
+use opcua::types::{
+    Error, MessageSecurityMode, NodeId, StatusCode, UserTokenPolicy, UserTokenType,
+};
+use plantmesh_core::Node;
+use plantmesh_core::audit::{Action, STRANGER};
+use plantmesh_core::security_groups::KeyCaller;
+use plantmesh_core::trust::{Account, Certificate, Trust};
 use tokio::sync::{Mutex, Semaphore, watch};
 
 use crate::pki::password;
@@ -32,20 +36,26 @@ pub struct Logins(Arc<State>);
 
 struct State {
     trust: Trust,
-    audit: Audit,
+    node: Node,
     waiting: Semaphore,
     queues: [Arc<Mutex<()>>; QUEUES],
     hasher: RandomState,
     hashing: Mutex<()>,
-    /// The tokens of the users who have logged in, for each open channel.
-    channels: watch::Sender<BTreeMap<u32, BTreeSet<String>>>,
+    channels: watch::Sender<BTreeMap<u32, Channel>>,
+}
+
+/// One that is open, and has passed the gate with a certificate. The relay has it encrypted.
+struct Channel {
+    application_uri: Option<String>,
+    /// Of the users who have logged in.
+    tokens: BTreeSet<String>,
 }
 
 impl Logins {
-    pub fn new(trust: Trust, audit: Audit) -> Logins {
+    pub fn new(trust: Trust, node: Node) -> Logins {
         Logins(Arc::new(State {
             trust,
-            audit,
+            node,
             waiting: Semaphore::new(WAITING_MAX),
             queues: std::array::from_fn(|_| Arc::default()),
             hasher: RandomState::new(),
@@ -60,9 +70,10 @@ impl Logins {
     }
 
     /// Returns false if it is open already.
-    pub fn open_channel(&self, channel: u32) -> bool {
+    pub fn open_channel(&self, channel: u32, certificate: &Certificate) -> bool {
+        let new = Channel { application_uri: certificate.uri.clone(), tokens: BTreeSet::new() };
         self.0.channels.send_if_modified(|channels| {
-            !channels.contains_key(&channel) && channels.insert(channel, BTreeSet::new()).is_none()
+            !channels.contains_key(&channel) && channels.insert(channel, new).is_none()
         })
     }
 
@@ -73,13 +84,9 @@ impl Logins {
     /// Completes once a user of the channel is removed, or has another password.
     pub async fn revoked(&self, channel: u32) {
         let (mut users, mut channels) = (self.0.trust.changes(), self.0.channels.subscribe());
-        let is_valid = |held: &String| {
-            let account = held.split_once('/').and_then(|(name, _)| self.0.trust.account(name));
-            account.is_some_and(|account| token(&account).0 == *held)
-        };
         loop {
-            let tokens = channels.borrow_and_update().get(&channel).cloned().unwrap_or_default();
-            if !tokens.iter().all(is_valid) {
+            let tokens = channels.borrow_and_update().get(&channel).map(|it| it.tokens.clone());
+            if tokens.iter().flatten().any(|held| self.account(held).is_none()) {
                 return;
             }
             tokio::select! {
@@ -88,6 +95,42 @@ impl Logins {
             }
         }
     }
+
+    /// It goes by the channel, since the library lets a session move to one without security.
+    pub fn key_caller(&self, context: &RequestContext) -> KeyCaller {
+        let channel = context.session.read_recursive().secure_channel_id();
+        let channels = self.0.channels.borrow();
+        let channel = channels.get(&channel).filter(|_| is_secured(context));
+        KeyCaller {
+            is_encrypted: channel.is_some(),
+            application_uri: channel.and_then(|channel| channel.application_uri.clone()),
+            user: self.account(&context.token.0).map(|account| account.user),
+        }
+    }
+
+    /// `None` if the user is removed, or has another password by now.
+    fn account(&self, held: &str) -> Option<Account> {
+        let account = self.0.trust.account(held.split_once('/')?.0)?;
+        (token(&account).0 == held).then_some(account)
+    }
+
+    /// The library does not say which client asks, so every trusted one is let in, to no tags.
+    fn admits_anonymous(&self, endpoint: &ServerEndpoint) -> bool {
+        is_open(endpoint) || self.0.node.security_groups().has_allowed_callers()
+    }
+}
+
+/// A session with a certificate and no user is only for the key service.
+pub fn check_may_read(context: &RequestContext) -> Result<(), StatusCode> {
+    match context.token.is_anonymous() && is_secured(context) {
+        true => Err(StatusCode::BadUserAccessDenied),
+        false => Ok(()),
+    }
+}
+
+/// As the session was created.
+fn is_secured(context: &RequestContext) -> bool {
+    context.session.read_recursive().message_security_mode() != MessageSecurityMode::None
 }
 
 fn token(account: &Account) -> UserToken {
@@ -101,23 +144,22 @@ fn is_open(endpoint: &ServerEndpoint) -> bool {
 #[async_trait]
 impl AuthManager for Logins {
     fn user_token_policies(&self, endpoint: &ServerEndpoint) -> Vec<UserTokenPolicy> {
-        if is_open(endpoint) {
-            return vec![UserTokenPolicy::anonymous()];
-        }
-        vec![UserTokenPolicy {
+        let user = (!is_open(endpoint)).then(|| UserTokenPolicy {
             policy_id: user_pass_security_policy_id(endpoint),
             token_type: UserTokenType::UserName,
             security_policy_uri: endpoint.security_policy().to_uri().into(),
             ..UserTokenPolicy::default()
-        }]
+        });
+        let anonymous = self.admits_anonymous(endpoint).then(UserTokenPolicy::anonymous);
+        user.into_iter().chain(anonymous).collect()
     }
 
     async fn authenticate_anonymous_token(&self, endpoint: &ServerEndpoint) -> Result<(), Error> {
-        if is_open(endpoint) {
+        if self.admits_anonymous(endpoint) {
             return Ok(());
         }
         let detail = "a trusted client gave no user";
-        self.0.audit.note_refusal(Action::new(STRANGER, "login-refused", detail));
+        self.0.node.audit().note_refusal(Action::new(STRANGER, "login-refused", detail));
         Err(Error::new(StatusCode::BadIdentityTokenRejected, detail))
     }
 
@@ -127,7 +169,7 @@ impl AuthManager for Logins {
         name: &str,
         offered: &Password,
     ) -> Result<UserToken, Error> {
-        let State { trust, audit, waiting, queues, hasher, hashing, .. } = &*self.0;
+        let State { trust, node, waiting, queues, hasher, hashing, .. } = &*self.0;
         let busy = |_| Error::new(StatusCode::BadServerTooBusy, "too many logins are waiting");
         let _place = waiting.try_acquire().map_err(busy)?;
         let turn = queues[hasher.hash_one(name) as usize % QUEUES].clone().lock_owned().await;
@@ -144,7 +186,7 @@ impl AuthManager for Logins {
             // The name is left out, since it may be a password typed into the wrong field.
             None => "a trusted client named a user who does not exist".into(),
         };
-        audit.note_refusal(Action::new(STRANGER, "login-refused", detail));
+        node.audit().note_refusal(Action::new(STRANGER, "login-refused", detail));
         tokio::spawn(async move { (tokio::time::sleep(FAILURE_PAUSE).await, drop(turn)) });
         Err(Error::new(StatusCode::BadUserAccessDenied, "wrong user or password"))
     }
@@ -168,7 +210,9 @@ impl NodeManager for Observer {
         if !context.token.is_anonymous() {
             let channel = context.session.read_recursive().secure_channel_id();
             self.0.0.channels.send_if_modified(|channels| {
-                channels.get_mut(&channel).is_some_and(|held| held.insert(context.token.0.clone()))
+                channels
+                    .get_mut(&channel)
+                    .is_some_and(|it| it.tokens.insert(context.token.0.clone()))
             });
         }
         Vec::new()

@@ -28,6 +28,7 @@ use tokio::sync::watch;
 use self::monitor::Monitor;
 use self::place::Place;
 use self::sessions::Sessions;
+use super::security::check_may_read;
 
 const NAMESPACE_URI: &str = "urn:plantmesh:tags";
 /// It follows the standard's namespace and the server's own.
@@ -86,11 +87,12 @@ impl NodeManager for Tags {
 
     async fn read(
         &self,
-        _: &RequestContext,
+        context: &RequestContext,
         _max_age: f64,
         timestamps: TimestampsToReturn,
         nodes: &mut [&mut ReadNode],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         let catalog = self.catalog();
         for node in nodes {
             match attributes::read(&catalog, node.node()) {
@@ -103,9 +105,10 @@ impl NodeManager for Tags {
 
     async fn write(
         &self,
-        _: &RequestContext,
+        context: &RequestContext,
         nodes: &mut [&mut WriteNode],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         let catalog = self.catalog();
         for node in nodes {
             if Place::find(&catalog, &node.value().node_id).is_some() {
@@ -124,6 +127,7 @@ impl NodeManager for Tags {
         context: &RequestContext,
         nodes: &mut [BrowseNode],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         browse::browse(&self.catalog(), &context.type_tree.read(), nodes);
         Ok(())
     }
@@ -133,6 +137,9 @@ impl NodeManager for Tags {
         context: &RequestContext,
         paths: &mut [&mut BrowsePathItem],
     ) -> Result<(), StatusCode> {
+        if check_may_read(context).is_err() {
+            return Ok(());
+        }
         let (catalog, types) = (self.catalog(), context.type_tree.read());
         paths.iter_mut().for_each(|path| browse::translate(&catalog, &types, path));
         Ok(())
@@ -140,9 +147,10 @@ impl NodeManager for Tags {
 
     async fn create_monitored_items(
         &self,
-        _: &RequestContext,
+        context: &RequestContext,
         requests: &mut [&mut CreateMonitoredItem],
     ) -> Result<(), StatusCode> {
+        check_may_read(context)?;
         let catalog = self.catalog();
         for request in requests {
             let wanted = request.item_to_monitor();
