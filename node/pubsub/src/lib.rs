@@ -14,6 +14,7 @@ mod identifiers;
 pub mod json;
 mod metadata;
 mod publisher_id;
+pub mod reader;
 pub mod redundancy;
 pub mod security;
 mod sequence;
@@ -34,7 +35,7 @@ pub use metadata::{
     SimpleTypeDescription, StructureDescription, StructureField,
 };
 pub use publisher_id::PublisherId;
-pub use sequence::{SequenceTracker, StreamId, Verdict};
+pub use sequence::{SequenceNumber, SequenceTracker, StreamId, Verdict};
 pub use status_code::StatusCode;
 pub use value::{
     Array, DataValue, DiagnosticInfo, ExtensionBody, ExtensionObject, LocalizedText, Value,

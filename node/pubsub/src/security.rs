@@ -138,6 +138,7 @@ pub struct KeyLengthError {
 #[derive(Clone)]
 pub struct Key {
     token_id: u32,
+    check_value: [u8; 8],
     signer: Hmac<Sha256>,
     cipher: Cipher,
     key_nonce: [u8; KEY_NONCE_BYTES],
@@ -161,13 +162,22 @@ impl Key {
             Policy::Aes128Ctr => Cipher::Aes128(Aes128Enc::new(aes_key.into()).into()),
             Policy::Aes256Ctr => Cipher::Aes256(Aes256Enc::new(aes_key.into()).into()),
         };
-        let signer = Mac::new_from_slice(signing_key).expect("HMAC takes a key of any length");
-        Ok(Self { token_id, signer, cipher, key_nonce })
+        let signer: Hmac<Sha256> =
+            Mac::new_from_slice(signing_key).expect("HMAC takes a key of any length");
+        // No message is empty, so this signature is of no use to anyone.
+        let of_nothing = signer.clone().finalize().into_bytes();
+        let check_value = *of_nothing.first_chunk().expect("a signature is longer");
+        Ok(Self { token_id, check_value, signer, cipher, key_nonce })
     }
 
     /// The number by which messages name it.
     pub fn token_id(&self) -> u32 {
         self.token_id
+    }
+
+    /// Tells keys with one token id apart, and reveals nothing of them.
+    pub(crate) fn check_value(&self) -> [u8; 8] {
+        self.check_value
     }
 
     /// The policy that it was made for.

@@ -1,18 +1,13 @@
 //! A subscriber's check of sequence numbers (Part 14, 7.2.3).
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::PublisherId;
-use crate::uadp::{DataSetMessage, MessageKind, NetworkHeader};
+use serde::{Deserialize, Serialize};
 
-/// A number is newer if fewer than this many were skipped.
-const SKIPPED_LIMIT: u16 = 16_384;
-/// A number is older if it looks as though more than this many were skipped.
-const OLD_ABOVE: u16 = 49_152;
+use crate::PublisherId;
 
 /// The messages of one writer, which share one counter.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId {
     /// `None` if the messages name no publisher.
     pub publisher_id: Option<PublisherId>,
@@ -20,29 +15,24 @@ pub struct StreamId {
     pub writer_id: Option<u16>,
 }
 
-impl StreamId {
-    /// The stream that a DataSetMessage belongs to.
-    pub fn of(header: &NetworkHeader, data_set: &DataSetMessage) -> Self {
-        Self { publisher_id: header.publisher_id.clone(), writer_id: data_set.writer_id }
-    }
-}
-
 /// How a DataSetMessage relates to the last accepted one of its stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// The stream is new, or was forgotten after a silence.
+    /// The stream is new.
     First,
+    /// The stream was silent for so long that any number may follow.
+    Reset,
     /// It follows directly.
     Next,
     /// It is newer, and this many numbers were skipped.
-    Gap(u16),
+    Gap(u32),
     /// It has the same number.
     Duplicate,
     /// It has an earlier number.
     Old,
-    /// Its number is too far away to be newer or older, or its sender marked it as not valid.
+    /// Its number is too far away to be newer or older.
     Invalid,
-    /// It has no number, or the tracker is full.
+    /// It has no number.
     Unchecked,
 }
 
@@ -51,71 +41,79 @@ impl Verdict {
     pub fn is_accepted(self) -> bool {
         !matches!(self, Self::Duplicate | Self::Old | Self::Invalid)
     }
+
+    /// Whether the number was compared with another, and comes after it.
+    pub fn is_newer(self) -> bool {
+        matches!(self, Self::Next | Self::Gap(_))
+    }
 }
 
-/// Remembers the last accepted number of each stream.
-#[derive(Debug)]
-pub struct SequenceTracker {
+/// A counter that wraps: `u16` in UADP, and `u32` in JSON and in nonces.
+pub trait SequenceNumber: Copy {
+    /// A quarter of the range after `last` is newer, and a quarter before it is older.
+    fn after(self, last: Self) -> Verdict;
+
+    /// The number before this one.
+    fn previous(self) -> Self;
+}
+
+macro_rules! sequence_number {
+    ($($width:ty),*) => {$(
+        impl SequenceNumber for $width {
+            fn after(self, last: Self) -> Verdict {
+                const QUARTER: $width = <$width>::MAX / 4 + 1;
+                match self.wrapping_sub(last).previous() {
+                    0 => Verdict::Next,
+                    Self::MAX => Verdict::Duplicate,
+                    skipped if skipped < QUARTER => Verdict::Gap(skipped.into()),
+                    skipped if skipped > 3 * QUARTER => Verdict::Old,
+                    _ => Verdict::Invalid,
+                }
+            }
+
+            fn previous(self) -> Self {
+                self.wrapping_sub(1)
+            }
+        }
+    )*};
+}
+
+sequence_number!(u16, u32);
+
+/// Remembers the last accepted number of one stream. Times are monotonic, from any fixed start.
+#[derive(Clone, Debug)]
+pub struct SequenceTracker<N> {
     reset_after: Duration,
-    streams: BTreeMap<StreamId, Accepted>,
-    swept_at: Duration,
+    last: Option<(N, Duration)>,
 }
 
-#[derive(Debug)]
-struct Accepted {
-    number: u16,
-    at: Duration,
-}
-
-impl SequenceTracker {
-    /// How many live streams are tracked. Further ones are [`Verdict::Unchecked`].
-    pub const STREAMS_MAX: usize = 4096;
-
-    /// A stream is forgotten after twice `keep_alive` without an accepted message.
+impl<N: SequenceNumber> SequenceTracker<N> {
+    /// Any number may follow twice `keep_alive` without an accepted message.
     pub fn new(keep_alive: Duration) -> Self {
-        let reset_after = keep_alive.saturating_mul(2);
-        Self { reset_after, streams: BTreeMap::new(), swept_at: Duration::ZERO }
+        Self { reset_after: keep_alive.saturating_mul(2), last: None }
     }
 
-    /// Judges a message and, if it is accepted, remembers it. `now` is monotonic time from any
-    /// fixed start.
-    pub fn observe(
-        &mut self,
-        header: &NetworkHeader,
-        data_set: &DataSetMessage,
-        now: Duration,
-    ) -> Verdict {
-        let kind = data_set.header.kind;
-        if kind == MessageKind::Invalid {
-            return Verdict::Invalid;
+    /// The last number that was used up.
+    pub fn last(&self) -> Option<N> {
+        self.last.map(|(number, _)| number)
+    }
+
+    /// Judges a number without remembering it.
+    pub fn judge(&self, number: N, now: Duration) -> Verdict {
+        match self.last {
+            None => Verdict::First,
+            Some((_, at)) if now.saturating_sub(at) >= self.reset_after => Verdict::Reset,
+            Some((last, _)) => number.after(last),
         }
-        let Some(number) = data_set.header.sequence_number else { return Verdict::Unchecked };
-        let is_live = |last: &Accepted| now.saturating_sub(last.at) < self.reset_after;
-        if now.saturating_sub(self.swept_at) >= self.reset_after {
-            self.streams.retain(|_, last| is_live(last));
-            self.swept_at = now;
-        }
-        let stream = StreamId::of(header, data_set);
-        let verdict = match self.streams.get(&stream) {
-            Some(last) if is_live(last) => compare(last.number, number),
-            None if self.streams.len() == Self::STREAMS_MAX => return Verdict::Unchecked,
-            _ => Verdict::First,
-        };
+    }
+
+    /// Judges a number and, if it is accepted, remembers it. A keep-alive announces the next
+    /// number without using it up.
+    pub fn observe(&mut self, number: N, is_keep_alive: bool, now: Duration) -> Verdict {
+        let verdict = self.judge(number, now);
         if verdict.is_accepted() {
-            // A keep-alive announces the next number without using it up.
-            let number = number.wrapping_sub((kind == MessageKind::KeepAlive).into());
-            self.streams.insert(stream, Accepted { number, at: now });
+            self.last = Some((if is_keep_alive { number.previous() } else { number }, now));
         }
         verdict
-    }
-}
-
-fn compare(last: u16, received: u16) -> Verdict {
-    match received.wrapping_sub(last).wrapping_sub(1) {
-        0 => Verdict::Next,
-        skipped @ ..SKIPPED_LIMIT => Verdict::Gap(skipped),
-        SKIPPED_LIMIT..=OLD_ABOVE => Verdict::Invalid,
-        u16::MAX => Verdict::Duplicate,
-        _ => Verdict::Old,
     }
 }

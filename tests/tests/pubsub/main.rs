@@ -2,4 +2,5 @@
 
 mod multicast;
 mod plant_file;
+mod subscribe;
 mod wire;

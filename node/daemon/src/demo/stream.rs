@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use plantmesh_pubsub::Value;
+use plantmesh_pubsub::reader::{Dropped, Event};
 use tokio::sync::watch;
 
-use crate::subscribe::Listener;
+use crate::subscribe::{Listener, Options};
 
 #[derive(Clone)]
 pub struct Message {
@@ -42,7 +43,7 @@ pub struct Stream {
 impl Stream {
     /// Listens on a thread of its own, so that nothing else in the demo distorts arrival times.
     pub fn listen() -> Result<Self> {
-        let listener = Listener::bind("opc.udp://127.0.0.1:0")?;
+        let listener = Listener::bind("opc.udp://127.0.0.1:0", Options::default())?;
         let url = format!("opc.udp://{}", listener.address()?);
         let (publish, seen) = watch::channel(Seen::default());
         std::thread::spawn(move || receive(listener, &publish));
@@ -62,13 +63,17 @@ impl Stream {
 fn receive(mut listener: Listener, publish: &watch::Sender<Seen>) -> io::Result<()> {
     while !publish.is_closed() {
         let Some(arrival) = listener.next(Duration::from_secs(1))? else { continue };
-        let data_sets = arrival.message.into_iter().flat_map(|message| message.data_sets);
-        for (data_set, verdict) in data_sets.zip(arrival.verdicts) {
+        for event in arrival.events {
+            let (data_set, in_sequence) = match event {
+                Event::Accepted(accepted) => (accepted.message, true),
+                Event::Dropped(Dropped { message: Some(message), .. }) => (*message, false),
+                _ => continue,
+            };
             let Some(sequence_number) = data_set.header.sequence_number else { continue };
             let fields = data_set.fields.into_iter().map(|field| field.data.value).collect();
             let message =
                 Message { at: arrival.at, sender: arrival.sender, sequence_number, fields };
-            publish.send_modify(|seen| seen.record(message, verdict.is_accepted()));
+            publish.send_modify(|seen| seen.record(message, in_sequence));
         }
     }
     Ok(())

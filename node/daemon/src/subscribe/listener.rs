@@ -1,46 +1,82 @@
-//! Receives and judges a UADP stream.
+//! Receives a UADP stream, and has the library's reader judge it.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use plantmesh_pubsub::uadp::NetworkMessage;
-use plantmesh_pubsub::{DecodeError, SequenceTracker, Verdict};
+use plantmesh_core::ports::{Destination, Output};
+use plantmesh_pubsub::reader::{
+    Event, GroupReader, GroupReaderConfig, ReaderConfig, ReaderSecurity, STREAMS_MAX,
+};
+use plantmesh_pubsub::security::SecurityMode;
+use plantmesh_pubsub::uadp::{Content, Message, NetworkHeader, Probe};
+use plantmesh_pubsub::{BuiltInType, DataSetMetaData, PublisherId};
 
-use crate::adapters::udp;
+use super::keys::Keys;
+use crate::adapters::udp::{self, UdpOutput};
+
+/// So that a probe fits one Ethernet frame.
+const WRITERS_PER_PROBE: usize = 128;
+
+pub struct Options {
+    pub interface: Option<String>,
+    pub keep_alive: Duration,
+    /// Of raw fields.
+    pub types: Vec<BuiltInType>,
+    /// With any, unsigned messages are refused.
+    pub keys: Keys,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let keep_alive = Duration::from_secs(1);
+        Self { interface: None, keep_alive, types: Vec::new(), keys: Keys::None }
+    }
+}
 
 pub struct Listener {
     socket: UdpSocket,
     buffer: Vec<u8>,
-    tracker: SequenceTracker,
+    reader: GroupReader,
+    keys: Keys,
     bound_at: Instant,
+    /// Where probes go if the stream is multicast.
+    group: Option<Destination>,
+    /// Where they go otherwise.
+    senders: BTreeMap<PublisherId, SocketAddr>,
 }
 
 /// One datagram.
 pub struct Arrival {
     pub at: Instant,
     pub sender: SocketAddr,
-    pub message: Result<NetworkMessage, DecodeError>,
-    /// One for each of the message's DataSetMessages.
-    pub verdicts: Vec<Verdict>,
+    pub events: Vec<Event>,
 }
 
 impl Listener {
-    /// Listens at `opc.udp://host[:port]`, joining the group if the host is one. It assumes a
-    /// keep-alive time of 1 s.
-    pub fn bind(url: &str) -> Result<Self> {
-        let socket = udp::listen(url, None).with_context(|| format!("cannot listen on {url}"))?;
+    /// Listens at `opc.udp://host[:port]`, joining the group if the host is one.
+    pub fn bind(url: &str, options: Options) -> Result<Self> {
+        let Options { interface, keep_alive, types, keys } = options;
+        let socket = udp::listen(url, interface.as_deref())
+            .with_context(|| format!("cannot listen on {url}"))?;
+        let metadata = (!types.is_empty()).then(|| DataSetMetaData::of_types(types).into());
+        let security = (!matches!(keys, Keys::None))
+            .then(|| ReaderSecurity { security_group: String::new(), mode: SecurityMode::Sign });
+        let readers = vec![ReaderConfig { metadata, ..ReaderConfig::default() }];
+        let config = GroupReaderConfig { readers, security, keep_alive };
+        let is_multicast = udp::resolve(url)?.ip().is_multicast();
+        let group = Destination { url: url.into(), interface, multicast_ttl: None };
         Ok(Self {
             socket,
             buffer: vec![0; u16::MAX.into()],
-            tracker: SequenceTracker::new(Duration::from_secs(1)),
+            reader: GroupReader::new(config, Duration::ZERO),
+            keys,
             bound_at: Instant::now(),
+            group: is_multicast.then_some(group),
+            senders: BTreeMap::new(),
         })
-    }
-
-    pub fn with_keep_alive(self, keep_alive: Duration) -> Self {
-        Self { tracker: SequenceTracker::new(keep_alive), ..self }
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -60,12 +96,44 @@ impl Listener {
             received => received?,
         };
         let at = Instant::now();
-        let message = NetworkMessage::decode(&self.buffer[..length]);
-        let mut verdicts = Vec::new();
-        if let Ok(NetworkMessage { header, data_sets }) = &message {
-            let now = at - self.bound_at;
-            verdicts.extend(data_sets.iter().map(|set| self.tracker.observe(header, set, now)));
+        let events = self.reader.receive(&self.buffer[..length], &self.keys, at - self.bound_at);
+        let stream = events.iter().find_map(|event| match event {
+            Event::Accepted(accepted) => Some(&accepted.stream),
+            Event::Dropped(dropped) => dropped.stream.as_ref().map(|(_, stream)| stream),
+            Event::MetaData(..) => None,
+        });
+        if let Some(id) = stream.and_then(|stream| stream.publisher_id.as_ref())
+            && (self.senders.len() < STREAMS_MAX || self.senders.contains_key(id))
+        {
+            self.senders.insert(id.clone(), sender);
         }
-        Ok(Some(Arrival { at, sender, message, verdicts }))
+        Ok(Some(Arrival { at, sender, events }))
+    }
+
+    /// The drops of messages whose chunks are overdue.
+    pub fn expire(&mut self) -> Vec<Event> {
+        self.reader.expire(self.bound_at.elapsed())
+    }
+
+    /// Asks for the metadata that is due, and tells of each probe that could not be sent.
+    pub fn probe(&mut self) -> Vec<anyhow::Error> {
+        let due = self.reader.due_probes(self.bound_at.elapsed(), rand::random);
+        let probes = due.iter().flat_map(|(publisher_id, writer_ids)| {
+            writer_ids.chunks(WRITERS_PER_PROBE).map(|ids| self.send_probe(publisher_id, ids))
+        });
+        probes.filter_map(Result::err).collect()
+    }
+
+    fn send_probe(&self, publisher_id: &PublisherId, writer_ids: &[u16]) -> Result<()> {
+        let header =
+            NetworkHeader { publisher_id: Some(publisher_id.clone()), ..Default::default() };
+        let probe = Message::new(header, Content::Probe(Probe::MetaData(writer_ids.into())));
+        let datagram = probe.encode(&[], &[])?;
+        match (&self.group, self.senders.get(publisher_id)) {
+            (Some(group), _) => UdpOutput::open(group)?.send(&datagram)?,
+            (None, Some(sender)) => _ = self.socket.send_to(&datagram, sender)?,
+            (None, None) => {}
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! `plantmesh subscribe`: prints a UADP stream with its gaps, silences and duplicates.
 
+mod keys;
 mod listener;
 mod summary;
 mod text;
@@ -10,10 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use plantmesh_pubsub::BuiltInType;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{durations, terminal};
-pub use listener::Listener;
+use keys::Keys;
+pub use listener::{Listener, Options};
 use summary::Summary;
 
 /// How soon Ctrl-C and silences are noticed.
@@ -23,7 +26,11 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Args {
     /// Where the stream arrives: an address of this PC or a multicast group, such as
     /// opc.udp://0.0.0.0:4840
-    url: String,
+    #[arg(value_name = "URL")]
+    stream: String,
+    /// The network card to listen on, by its name or an address
+    #[arg(long, value_name = "CARD")]
+    interface: Option<String>,
     /// End after this long, such as 10s
     #[arg(long = "for", value_name = "DURATION", value_parser = durations::parse)]
     duration: Option<Duration>,
@@ -35,12 +42,27 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "1s")]
     #[arg(value_parser = durations::parse)]
     keep_alive: Duration,
+    /// The types of raw fields that are not announced, such as Double,Int32
+    #[arg(long, value_name = "TYPES", value_delimiter = ',')]
+    types: Vec<BuiltInType>,
+    /// Ask publishers for the names and types of their fields. Without it, nothing is sent
+    #[arg(long)]
+    probe: bool,
+    /// Read a secured stream with this key: signing key, encrypting key and key nonce, joined
+    #[arg(long, value_name = "HEX")]
+    key_data: Option<String>,
 }
 
 /// Blocks until the stream has been followed for as long as asked, or until Ctrl-C.
 pub fn run(args: Args, json: bool) -> Result<()> {
     let interrupted = watch_for_interrupt().context("cannot watch for Ctrl-C")?;
-    let listener = Listener::bind(&args.url)?.with_keep_alive(args.keep_alive);
+    let options = Options {
+        interface: args.interface.clone(),
+        keep_alive: args.keep_alive,
+        types: args.types.clone(),
+        keys: args.key_data.as_deref().map(Keys::from_hex).transpose()?.unwrap_or_default(),
+    };
+    let listener = Listener::bind(&args.stream, options)?;
     terminal::note(format_args!("Listening on {}. Ctrl-C ends.", listener.address()?));
     let printed = if json {
         follow(listener, &args, &interrupted, &mut io::stderr())
@@ -51,7 +73,7 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     };
     match printed {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        printed => printed.with_context(|| format!("cannot follow {}", args.url)),
+        printed => printed.with_context(|| format!("cannot follow {}", args.stream)),
     }
 }
 
@@ -63,16 +85,24 @@ fn follow(
 ) -> io::Result<Summary> {
     let started = Instant::now();
     let mut summary = Summary::new(started, args.keep_alive);
+    let mut probed_at = started;
     loop {
         let left = args.duration.map_or(POLL, |all| all.saturating_sub(started.elapsed()));
         let counted_out = args.count.is_some_and(|count| summary.messages() >= count);
         if left.is_zero() || counted_out || interrupted.load(Ordering::Relaxed) {
             return Ok(summary);
         }
+        let overdue = listener.expire();
         let arrival = listener.next(left.min(POLL))?;
         let now = arrival.as_ref().map_or_else(Instant::now, |arrival| arrival.at);
         let mut lines = summary.advance(now);
+        lines.extend(summary.record_overdue(overdue));
         lines.extend(arrival.into_iter().flat_map(|arrival| summary.record(arrival)));
+        if args.probe && now - probed_at >= POLL {
+            probed_at = now;
+            let failures = listener.probe().into_iter();
+            lines.extend(failures.map(|error| format!("cannot ask for metadata: {error:#}")));
+        }
         for line in lines {
             // One write, as standard error has no buffer.
             let line = format!("{:9.3}  {line}\n", (now - started).as_secs_f64());

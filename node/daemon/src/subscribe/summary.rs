@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use console::style;
-use plantmesh_pubsub::uadp::{DataSetMessage, MessageKind};
-use plantmesh_pubsub::{DataValue, PublisherId, StreamId, Value, Verdict};
-use serde::Serialize;
+use plantmesh_pubsub::reader::{Accepted, Counts, DropCause, Dropped, Event};
+use plantmesh_pubsub::uadp::MessageKind;
+use plantmesh_pubsub::{DataSetMetaData, DataValue, PublisherId, StreamId, Value, Verdict};
 use serde_json::{Value as Json, json};
 
 use super::listener::Arrival;
@@ -23,6 +24,8 @@ pub struct Summary {
     keep_alive: Duration,
     messages: u64,
     undecodable: u64,
+    is_empty: bool,
+    counts: Counts,
     writers: BTreeMap<StreamId, Writer>,
 }
 
@@ -34,28 +37,27 @@ struct Writer {
     silence_reported: bool,
     sequence_number: Option<u16>,
     values: BTreeMap<u16, DataValue>,
-}
-
-#[derive(Default, Serialize)]
-struct Counts {
-    accepted: u64,
-    gaps: u64,
-    /// The numbers in those gaps. A takeover skips numbers that were never sent.
-    skipped: u64,
-    duplicates: u64,
-    old: u64,
-    invalid: u64,
-    /// How often the numbering was forgotten after a silence.
-    resets: u64,
+    is_in_step: bool,
+    /// The reader bounds how much metadata is kept.
+    metadata: Weak<DataSetMetaData>,
 }
 
 impl Summary {
     pub fn new(started: Instant, keep_alive: Duration) -> Self {
-        let writers = BTreeMap::new();
-        Self { started, now: started, keep_alive, messages: 0, undecodable: 0, writers }
+        let (counts, writers) = Default::default();
+        Self {
+            started,
+            now: started,
+            keep_alive,
+            messages: 0,
+            undecodable: 0,
+            is_empty: true,
+            counts,
+            writers,
+        }
     }
 
-    /// How many datagrams were decoded.
+    /// How many datagrams held or completed DataSetMessages that could be read.
     pub fn messages(&self) -> u64 {
         self.messages
     }
@@ -78,32 +80,66 @@ impl Summary {
 
     /// Counts a datagram, and returns the lines that show it.
     pub fn record(&mut self, arrival: Arrival) -> Vec<String> {
-        let Arrival { at, sender, message, verdicts } = arrival;
-        let message = match message {
-            Ok(message) => message,
-            Err(error) => {
-                self.undecodable += 1;
-                return vec![format!("cannot decode a datagram from {sender}: {error}")];
+        let Arrival { at, sender, events } = arrival;
+        let was_read = |event: &Event| match event {
+            Event::Accepted(_) => true,
+            Event::Dropped(dropped) => {
+                dropped.message.as_ref().is_some_and(|it| it.undecoded.is_none())
             }
+            Event::MetaData(..) => false,
         };
-        self.messages += 1;
+        let is_undecodable = |event: &Event| {
+            use DropCause::{Malformed, NoMetadata, Secured, Truncated};
+            matches!(
+                event,
+                Event::Dropped(Dropped { cause: Truncated | Malformed | Secured | NoMetadata, .. })
+            )
+        };
+        self.is_empty = false;
+        self.messages += u64::from(events.iter().any(was_read));
+        self.undecodable += u64::from(events.iter().any(is_undecodable));
         let mut lines = Vec::new();
-        for (data_set, verdict) in message.data_sets.into_iter().zip(verdicts) {
-            let id = StreamId::of(&message.header, &data_set);
-            let content = text::data_set(&data_set);
-            if self.writers.len() < WRITERS_MAX || self.writers.contains_key(&id) {
-                let writer = self.writers.entry(id.clone()).or_insert(Writer::new(sender, at));
-                let news = writer.record(data_set, verdict, sender, at);
-                lines.extend(news.map(|news| notice(&id, news)));
+        for event in events {
+            self.counts.add(&event);
+            match &event {
+                Event::Accepted(accepted) => {
+                    let Accepted { stream, message, metadata, .. } = accepted;
+                    if let Some(writer) = self.writer(stream, sender, at) {
+                        let news = writer.record(accepted, sender, at);
+                        lines.extend(news.map(|news| notice(stream, news)));
+                        writer.counts.add(&event);
+                    }
+                    let content = text::data_set(message, metadata.as_deref());
+                    lines.push(format!("{}  {content}", text::stream(stream)));
+                }
+                Event::MetaData(id, metadata) => lines.push(notice(id, text::metadata(metadata))),
+                Event::Dropped(dropped @ Dropped { stream: Some((_, id)), .. }) => {
+                    if let Some(writer) = self.writer(id, sender, at) {
+                        writer.counts.add(&event);
+                    }
+                    lines.push(notice(id, refusal(dropped, sender)));
+                }
+                Event::Dropped(dropped) => {
+                    let verb = if is_undecodable(&event) { "cannot decode" } else { "dropped" };
+                    lines.push(format!(
+                        "{verb} a datagram from {sender}: {}",
+                        text::reason(dropped)
+                    ));
+                }
             }
-            lines.push(match verdict {
-                Verdict::Duplicate => notice(&id, format!("duplicate from {sender}: {content}")),
-                Verdict::Old => notice(&id, format!("old, from {sender}: {content}")),
-                Verdict::Invalid => notice(&id, format!("invalid, from {sender}: {content}")),
-                _ => format!("{}  {content}", text::stream(&id)),
-            });
         }
         lines
+    }
+
+    /// Counts the messages that were given up, and returns a line for each.
+    pub fn record_overdue(&mut self, events: Vec<Event>) -> Vec<String> {
+        events.iter().for_each(|event| self.counts.add(event));
+        vec![format!("dropped a message: {}", DropCause::Incomplete); events.len()]
+    }
+
+    fn writer(&mut self, id: &StreamId, sender: SocketAddr, at: Instant) -> Option<&mut Writer> {
+        (self.writers.len() < WRITERS_MAX || self.writers.contains_key(id))
+            .then(|| self.writers.entry(id.clone()).or_insert(Writer::new(sender, at)))
     }
 
     pub fn to_json(&self) -> Json {
@@ -111,6 +147,7 @@ impl Summary {
             "duration_s": (self.now - self.started).as_secs_f64(),
             "messages": self.messages,
             "undecodable": self.undecodable,
+            "dropped": self.counts.dropped,
             "writers": self.writers.iter().map(|(id, writer)| writer.to_json(id)).collect::<Json>(),
         })
     }
@@ -126,67 +163,65 @@ impl Writer {
             silence_reported: false,
             sequence_number: None,
             values: BTreeMap::new(),
+            is_in_step: false,
+            metadata: Weak::new(),
         }
     }
 
     /// Returns what is remarkable about an accepted message.
     fn record(
         &mut self,
-        message: DataSetMessage,
-        verdict: Verdict,
+        accepted: &Accepted,
         sender: SocketAddr,
         at: Instant,
-    ) -> Option<String> {
+    ) -> impl Iterator<Item = String> + use<> {
+        let Accepted { verdict, message, is_in_step, is_new_major_version, .. } = accepted;
         let is_first = self.counts.accepted == 0;
-        self.counts.add(verdict);
-        if !verdict.is_accepted() {
-            return None;
-        }
         let since = || format!("after {}, from {sender}", text::span(at - self.accepted_at));
         let news = match verdict {
             _ if is_first => Some(format!("first message, from {sender}")),
             Verdict::Gap(skipped) => Some(format!("gap of {skipped} {}", since())),
-            Verdict::First => Some(format!("numbering starts afresh {}", since())),
+            Verdict::First | Verdict::Reset => Some(format!("numbering starts afresh {}", since())),
             _ if sender != self.sender => Some(format!("new sender {}", since())),
             _ if self.silence_reported => Some(format!("resumed {}", since())),
             _ => None,
         };
+        let change =
+            is_new_major_version.then(|| "new major version: fields may have moved".into());
+        let doubt = (!is_in_step && (self.is_in_step || is_first))
+            .then(|| "values are incomplete until the next key frame".into());
         (self.sender, self.accepted_at, self.silence_reported) = (sender, at, false);
-        self.sequence_number = message.header.sequence_number;
-        if matches!(message.header.kind, MessageKind::KeyFrame | MessageKind::Event) {
+        (self.sequence_number, self.is_in_step) = (message.header.sequence_number, *is_in_step);
+        self.metadata = accepted.metadata.as_ref().map(Arc::downgrade).unwrap_or_default();
+        if matches!(message.header.kind, MessageKind::KeyFrame | MessageKind::Event)
+            || *is_new_major_version
+        {
             self.values.clear();
         }
-        self.values.extend(message.fields.into_iter().map(|field| (field.index, field.data)));
-        news
+        self.values.extend(message.fields.iter().map(|field| (field.index, field.data.clone())));
+        [news, change, doubt].into_iter().flatten()
+    }
+
+    fn out_of_sequence(&self) -> [u64; 3] {
+        [DropCause::Duplicate, DropCause::Old, DropCause::Invalid]
+            .map(|cause| self.counts.dropped_as(cause))
     }
 
     fn to_json(&self, id: &StreamId) -> Json {
         let mut writer = json!(self.counts);
+        for (name, count) in ["duplicates", "old", "invalid"].iter().zip(self.out_of_sequence()) {
+            writer[name] = json!(count);
+        }
         writer["publisher_id"] = json!(id.publisher_id.as_ref().map(publisher_json));
         writer["writer_id"] = json!(id.writer_id);
         writer["sender"] = json!(self.sender);
         writer["sequence_number"] = json!(self.sequence_number);
         writer["longest_silence_ms"] = json!(self.longest_silence.as_secs_f64() * 1e3);
-        writer["values"] =
-            self.values.iter().map(|(&index, data)| field_json(index, data)).collect();
+        writer["in_step"] = json!(self.is_in_step);
+        let metadata = self.metadata.upgrade();
+        let field = |(&index, data)| field_json(index, data, metadata.as_deref());
+        writer["values"] = self.values.iter().map(field).collect();
         writer
-    }
-}
-
-impl Counts {
-    fn add(&mut self, verdict: Verdict) {
-        match verdict {
-            Verdict::First => self.resets += u64::from(self.accepted > 0),
-            Verdict::Gap(skipped) => {
-                self.gaps += 1;
-                self.skipped += u64::from(skipped);
-            }
-            Verdict::Duplicate => self.duplicates += 1,
-            Verdict::Old => self.old += 1,
-            Verdict::Invalid => self.invalid += 1,
-            Verdict::Next | Verdict::Unchecked => {}
-        }
-        self.accepted += u64::from(verdict.is_accepted());
     }
 }
 
@@ -198,12 +233,15 @@ impl fmt::Display for Summary {
             "In {seconds:.1} s: messages {}, undecodable {}",
             self.messages, self.undecodable
         )?;
-        if self.messages + self.undecodable == 0 {
+        if self.is_empty {
             f.write_str("\nNothing arrived. Check the publisher's url, and this PC's firewall.")?;
         }
+        for (cause, count) in &self.counts.dropped {
+            write!(f, "\nDropped {count}: {cause}")?;
+        }
         for (id, writer) in &self.writers {
-            let Counts { accepted, gaps, skipped, duplicates, old, invalid, resets } =
-                writer.counts;
+            let Counts { accepted, gaps, skipped, resets, .. } = writer.counts;
+            let [duplicates, old, invalid] = writer.out_of_sequence();
             write!(
                 f,
                 "\n{}: accepted {accepted}, gaps {gaps} (numbers skipped {skipped}), duplicates \
@@ -213,6 +251,17 @@ impl fmt::Display for Summary {
             )?;
         }
         Ok(())
+    }
+}
+
+fn refusal(dropped: &Dropped, sender: SocketAddr) -> String {
+    let content = dropped.message.as_ref().map(|message| text::data_set(message, None));
+    let content = content.as_deref().unwrap_or("a chunk, or a message that cannot be read");
+    match dropped.cause {
+        DropCause::Duplicate => format!("duplicate from {sender}: {content}"),
+        DropCause::Old => format!("old, from {sender}: {content}"),
+        DropCause::Invalid => format!("invalid, from {sender}: {content}"),
+        _ => format!("dropped, from {sender}: {}", text::reason(dropped)),
     }
 }
 
@@ -234,7 +283,7 @@ fn publisher_json(id: &PublisherId) -> Json {
 }
 
 /// A Variant field carries a Bad or Uncertain status in place of its value.
-fn field_json(index: u16, data: &DataValue) -> Json {
+fn field_json(index: u16, data: &DataValue, metadata: Option<&DataSetMetaData>) -> Json {
     let (value, status) = match &data.value {
         Value::StatusCode(status) if status.is_bad() => (&Value::Null, *status),
         Value::DataValue(inner) => (&inner.value, inner.status),
@@ -242,72 +291,9 @@ fn field_json(index: u16, data: &DataValue) -> Json {
     };
     let mut field = value.to_typed_json();
     field["index"] = json!(index);
+    if let Some(name) = text::field_name(metadata, index) {
+        field["name"] = json!(name);
+    }
     field["status"] = json!(text::status(status));
     field
-}
-
-#[cfg(test)]
-mod tests {
-    use plantmesh_core::ports::{Destination, Output};
-    use plantmesh_pubsub::{StatusCode, uadp};
-
-    use super::*;
-    use crate::adapters::udp::UdpOutput;
-    use crate::subscribe::Listener;
-
-    #[test]
-    fn a_faulty_stream_is_shown_and_counted() {
-        let hour = Duration::from_hours(1);
-        let mut listener = Listener::bind("opc.udp://127.0.0.1:0").unwrap().with_keep_alive(hour);
-        let url = format!("opc.udp://{}", listener.address().unwrap());
-        assert!(
-            Listener::bind(&url).is_err_and(|error| format!("{error:#}").contains("has the port"))
-        );
-        let output = UdpOutput::open(&Destination { url, ..Destination::default() }).unwrap();
-        let mut summary = Summary::new(Instant::now(), hour);
-        let mut show = |datagram: &[u8]| {
-            output.send(datagram).unwrap();
-            summary.record(listener.next(Duration::from_secs(60)).unwrap().unwrap()).join("\n")
-        };
-
-        assert!(show(b"hello").contains("cannot decode"));
-        for (number, expected) in [
-            (1, "first message"),
-            (2, "#2  2  BadNoCommunication"),
-            (2, "duplicate"),
-            (10, "gap of 7 after"),
-            (3, "old"),
-            (30_000, "invalid"),
-        ] {
-            let fields =
-                [Value::UInt64(number), Value::StatusCode(StatusCode::BAD_NO_COMMUNICATION)];
-            let fields =
-                (0..).zip(fields).map(|(index, it)| uadp::Field { index, data: it.into() });
-            let mut data_set = uadp::DataSetMessage {
-                writer_id: Some(7),
-                fields: fields.collect(),
-                ..Default::default()
-            };
-            data_set.header.sequence_number = Some(number as u16);
-            let mut message =
-                uadp::NetworkMessage { data_sets: vec![data_set], ..Default::default() };
-            message.header.publisher_id = Some(PublisherId::String("a\x1b[2J".into()));
-            let lines = show(&message.encode().unwrap());
-            assert!(lines.contains(expected) && !lines.contains("\x1b[2J"), "{lines}");
-        }
-        let later = Instant::now() + 2 * hour;
-        assert!(summary.advance(later)[0].contains("silent for"));
-        assert!(summary.advance(later).is_empty());
-
-        let json = summary.to_json();
-        assert_eq!([&json["messages"], &json["undecodable"]], [6, 1]);
-        let writer = &json["writers"][0];
-        let counts = ["accepted", "gaps", "skipped", "duplicates", "old", "invalid", "resets"];
-        assert_eq!(counts.map(|name| &writer[name]), [3, 1, 7, 1, 1, 1, 0]);
-        let values = json!([
-            {"index": 0, "type": "UInt64", "value": "10", "status": "Good"},
-            {"index": 1, "type": "Null", "value": null, "status": "BadNoCommunication"},
-        ]);
-        assert_eq!(writer["values"], values);
-    }
 }

@@ -3,11 +3,13 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use plantmesh_core::diagnostic::printable;
+use plantmesh_pubsub::reader::{DropCause, Dropped};
 use plantmesh_pubsub::uadp::{DataSetMessage, MessageKind};
-use plantmesh_pubsub::{DataValue, StatusCode, StreamId, Value};
+use plantmesh_pubsub::{DataSetMetaData, DataValue, StatusCode, StreamId, Value};
 
 /// RFC 3339 ends with the year 9999.
 const YEAR_10000: Duration = Duration::from_secs(253_402_300_800);
+const NAME_CHARS_MAX: usize = 200;
 
 /// `publisher 2234 writer 1`
 pub fn stream(id: &StreamId) -> String {
@@ -16,8 +18,8 @@ pub fn stream(id: &StreamId) -> String {
     format!("publisher {} writer {writer}", printable(&publisher))
 }
 
-/// `#7  21.5  true  BadNoCommunication`
-pub fn data_set(message: &DataSetMessage) -> String {
+/// `#7  21.5  true  BadNoCommunication`, or with metadata `#7  Temperature=21.5`
+pub fn data_set(message: &DataSetMessage, metadata: Option<&DataSetMetaData>) -> String {
     let header = &message.header;
     let number = header.sequence_number.map(|number| format!("#{number}"));
     let kind = match header.kind {
@@ -31,12 +33,47 @@ pub fn data_set(message: &DataSetMessage) -> String {
     let overall = (header.status.map(|upper| StatusCode(u32::from(upper) << 16)))
         .filter(|overall| !overall.is_good())
         .map(|overall| format!("status {}", status(overall)));
-    let fields = message.fields.iter().map(|field| match header.kind {
-        MessageKind::DeltaFrame => format!("[{}]={}", field.index, data_value(&field.data)),
-        _ => data_value(&field.data),
+    let fields = message.fields.iter().map(|field| {
+        let shown = data_value(&field.data);
+        match (field_name(metadata, field.index), header.kind) {
+            (Some(name), _) => format!("{}={shown}", short(name)),
+            (None, MessageKind::DeltaFrame) => format!("[{}]={shown}", field.index),
+            (None, _) => shown,
+        }
     });
     let words = [number, kind.map(String::from), overall].into_iter().flatten().chain(fields);
     words.collect::<Vec<_>>().join("  ")
+}
+
+pub fn field_name(metadata: Option<&DataSetMetaData>, index: u16) -> Option<&str> {
+    Some(metadata?.fields.get(usize::from(index))?.name.as_str()).filter(|name| !name.is_empty())
+}
+
+/// `metadata "Oven", version 7.9: Temperature (Double), Batch (String)`
+pub fn metadata(metadata: &DataSetMetaData) -> String {
+    let DataSetMetaData { name, version, fields, .. } = metadata;
+    let fields = fields.iter().map(|it| format!("{} ({})", short(&it.name), it.built_in_type));
+    let (name, fields) = (short(name), Vec::from_iter(fields).join(", "));
+    format!("metadata \"{name}\", version {}.{}: {fields}", version.major, version.minor)
+}
+
+/// Why something was dropped, and what to do about it.
+pub fn reason(dropped: &Dropped) -> String {
+    match (dropped.cause, dropped.error) {
+        (DropCause::Secured, _) => "it is secured; give --key-data".into(),
+        (cause @ DropCause::NoMetadata, _) => format!("{cause}; give --probe or --types"),
+        (cause @ DropCause::Mismatch, _) => format!("{cause}; check --types"),
+        (_, Some(error)) => error.to_string(),
+        (cause, None) => cause.to_string(),
+    }
+}
+
+/// A name is announced once and printed often, so a long one is cut.
+fn short(name: &str) -> String {
+    match name.char_indices().nth(NAME_CHARS_MAX) {
+        Some((end, _)) => printable(&name[..end]) + "…",
+        None => printable(name),
+    }
 }
 
 pub fn status(code: StatusCode) -> String {

@@ -243,6 +243,11 @@ pub(super) fn pad_to(configured_size: u16, start: usize, out: &mut Encoder) -> E
 }
 
 impl DataSetHeader {
+    /// Reads the header of the one DataSetMessage that `bytes` hold.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        Self::read(&mut Decoder::new(bytes))
+    }
+
     pub(super) fn has_field_count(&self) -> bool {
         self.kind.has_fields() && self.encoding != FieldEncoding::RawData
     }

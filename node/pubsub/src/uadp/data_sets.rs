@@ -1,4 +1,4 @@
-use super::{DataSetMessage, Layout, WRITERS_MAX};
+use super::{DataSetHeader, DataSetMessage, Layout, WRITERS_MAX};
 use crate::DecodeError;
 use crate::binary::{Decoded, Decoder};
 
@@ -53,6 +53,11 @@ impl<'a> DataSets<'a> {
             _ => writer_id.is_some(),
         };
         exists.then_some(Slot { place: self.place, writer_id })
+    }
+
+    /// The header of the next message, which tells what layout it needs.
+    pub fn peek_header(&self) -> Result<DataSetHeader, DecodeError> {
+        DataSetHeader::decode(self.clone().take_next())
     }
 
     /// Passes over the next message. Without a payload header nothing tells where that one ends,

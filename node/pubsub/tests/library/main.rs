@@ -2,5 +2,6 @@
 
 mod group_writer;
 mod properties;
+mod reader;
 mod sequence;
 mod vectors;

@@ -14,7 +14,7 @@ const DEFAULT_PORT: u16 = 4840;
 
 /// The address of `opc.udp://host[:port]`. Of a name's addresses IPv4 is preferred, so that a
 /// publisher and a subscriber pick the same one.
-fn resolve(url: &str) -> io::Result<SocketAddr> {
+pub fn resolve(url: &str) -> io::Result<SocketAddr> {
     let authority = (url.split_once("://"))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("opc.udp"))
         .map(|(_, rest)| rest.trim_end_matches('/'))

@@ -1,0 +1,188 @@
+//! The replay check for one publisher under one key.
+//!
+//! Each accepted message leaves a fingerprint, and soon afterwards raises a floor to its nonce
+//! counter, timestamp and sequence number. A message is fresh if its fingerprint is unknown and it
+//! lies above the floor. The floor covers a message before its fingerprint is forgotten and never
+//! falls, so nothing is accepted twice. The floor's lag is the window for reordering.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::SequenceNumber;
+
+/// A datagram may be overtaken by this many others of its publisher.
+pub const REORDER_WINDOW: usize = 256;
+/// How many signatures are remembered for each publisher and key.
+pub const FINGERPRINTS_MAX: usize = 1024;
+const _: () = assert!(REORDER_WINDOW <= FINGERPRINTS_MAX);
+
+/// How many writers of one publisher can be told fresh by their sequence numbers alone.
+const WRITERS_MAX: usize = 256;
+/// How far, in ticks of 100 ns, timestamps may lie before the first one heard.
+const FIRST_TIME_SLACK: i64 = 20_000_000;
+
+/// What a signed message says of its place in time. It must depend on the message's bytes alone.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Marks {
+    pub fingerprint: u64,
+    pub counter: u32,
+    pub time: Option<i64>,
+    /// A writer or writer group, and its sequence number.
+    pub sequence: Option<(u32, u16)>,
+}
+
+/// The highest marks of the messages that have left the window.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Floor {
+    counter: u32,
+    time: Option<i64>,
+    /// For as long as every message has had the same counter, as with open62541.
+    stuck: Option<Stuck>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Stuck {
+    counter: u32,
+    sequences: BTreeMap<u32, u16>,
+}
+
+impl Floor {
+    /// Leaves room for what the first message may have overtaken.
+    fn below(first: &Marks) -> Self {
+        Self {
+            counter: first.counter.wrapping_sub(REORDER_WINDOW as u32 + 1),
+            time: first.time.map(|time| time.saturating_sub(FIRST_TIME_SLACK)),
+            stuck: Some(Stuck { counter: first.counter, sequences: BTreeMap::new() }),
+        }
+    }
+
+    /// Whether the timestamp proves the message to be later than all below the floor.
+    pub fn is_before_time_of(&self, marks: &Marks) -> bool {
+        self.time.is_some() && marks.time > self.time
+    }
+
+    fn is_below(&self, marks: &Marks) -> bool {
+        if marks.counter.after(self.counter).is_newer() || self.is_before_time_of(marks) {
+            return true;
+        }
+        let Some(stuck) = self.stuck.as_ref().filter(|stuck| stuck.counter == marks.counter) else {
+            return false;
+        };
+        match (marks.time.zip(self.time), marks.sequence) {
+            // Sequence numbers come round again, so they never overrule a timestamp.
+            (Some((time, floor)), _) if time < floor => false,
+            (_, Some((writer, number))) => match stuck.sequences.get(&writer) {
+                Some(&floor) => number.after(floor).is_newer(),
+                None => stuck.sequences.len() < WRITERS_MAX,
+            },
+            // With neither, only the fingerprints tell a replay.
+            (times, None) => times.is_none(),
+        }
+    }
+
+    fn raise(&mut self, marks: &Marks) {
+        self.raise_to(marks.counter, marks.time);
+        self.stuck.take_if(|stuck| stuck.counter != marks.counter);
+        if let Some((stuck, (writer, number))) = self.stuck.as_mut().zip(marks.sequence) {
+            stuck.raise(writer, number);
+        }
+    }
+
+    fn raise_to(&mut self, counter: u32, time: Option<i64>) {
+        if counter.after(self.counter).is_newer() {
+            self.counter = counter;
+        }
+        self.time = self.time.max(time);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.raise_to(other.counter, other.time);
+        match self.stuck.as_mut().zip(other.stuck.as_ref()) {
+            Some((own, other)) if own.counter == other.counter => {
+                other.sequences.iter().for_each(|(&writer, &number)| own.raise(writer, number));
+            }
+            _ => self.stuck = None,
+        }
+    }
+}
+
+impl Stuck {
+    fn raise(&mut self, writer: u32, number: u16) {
+        let has_room = self.sequences.len() < WRITERS_MAX;
+        match self.sequences.get_mut(&writer) {
+            Some(floor) if number.after(*floor).is_newer() => *floor = number,
+            None if has_room => _ = self.sequences.insert(writer, number),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct History {
+    floor: Floor,
+    window: VecDeque<(Duration, Marks)>,
+    fingerprints: BTreeSet<u64>,
+    fingerprints_by_age: VecDeque<u64>,
+}
+
+impl History {
+    pub fn starting_at(first: &Marks) -> Self {
+        Self::above(Floor::below(first))
+    }
+
+    pub fn above(floor: Floor) -> Self {
+        Self {
+            floor,
+            window: VecDeque::new(),
+            fingerprints: BTreeSet::new(),
+            fingerprints_by_age: VecDeque::new(),
+        }
+    }
+
+    pub fn floor(&self) -> &Floor {
+        &self.floor
+    }
+
+    /// Raises the floor over the messages that were accepted `reorder_time` ago or earlier.
+    pub fn settle(&mut self, reorder_time: Duration, now: Duration) {
+        let is_due = |(at, _): &mut (Duration, Marks)| now.saturating_sub(*at) >= reorder_time;
+        while let Some((_, marks)) = self.window.pop_front_if(is_due) {
+            self.floor.raise(&marks);
+        }
+    }
+
+    /// Whether the message is fresh. If so, it is not fresh again.
+    pub fn admit(&mut self, marks: &Marks, now: Duration) -> bool {
+        if !self.floor.is_below(marks) || !self.fingerprints.insert(marks.fingerprint) {
+            return false;
+        }
+        if let Some((_, oldest)) = push_bounded(&mut self.window, (now, *marks), REORDER_WINDOW) {
+            self.floor.raise(&oldest);
+        }
+        let by_age = &mut self.fingerprints_by_age;
+        if let Some(oldest) = push_bounded(by_age, marks.fingerprint, FINGERPRINTS_MAX) {
+            self.fingerprints.remove(&oldest);
+        }
+        true
+    }
+
+    /// A floor over everything accepted, which needs no fingerprints beside it.
+    pub fn summary(&self) -> Floor {
+        let mut floor = self.floor.clone();
+        self.window.iter().for_each(|(_, marks)| floor.raise(marks));
+        floor
+    }
+
+    pub fn merge(&mut self, summary: &Floor) {
+        self.floor.merge(summary);
+    }
+}
+
+/// Returns the item that had to make room.
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, length_max: usize) -> Option<T> {
+    let oldest = if queue.len() == length_max { queue.pop_front() } else { None };
+    queue.push_back(item);
+    oldest
+}
