@@ -44,6 +44,11 @@ impl<'a> DataSets<'a> {
         Ok(Self { writer_ids, sizes, rest: input.take_rest(), place: 0 })
     }
 
+    /// Those that follow each other in `bytes`, as in a datagram without a payload header.
+    pub fn unlisted(bytes: &'a [u8]) -> Self {
+        Self { writer_ids: &[], sizes: &[], rest: bytes, place: 0 }
+    }
+
     /// The next message, or `None` after the last.
     pub fn peek(&self) -> Option<Slot> {
         let writer_id = self.writer_ids.get(self.place).copied().map(u16::from_le_bytes);

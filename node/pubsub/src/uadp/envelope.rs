@@ -56,6 +56,12 @@ impl<'a> Envelope<'a> {
         listed.iter().copied().map(u16::from_le_bytes).chain(chunked)
     }
 
+    /// The length of the headers, which are never encrypted.
+    pub fn payload_offset(&self) -> usize {
+        let signature_bytes = self.security.map_or(0, |_| SIGNATURE_BYTES);
+        self.datagram.len() - self.body.len() - signature_bytes
+    }
+
     /// Whether it is a probe, an announcement or a piece of one.
     pub fn is_discovery(&self) -> bool {
         self.outline.is_discovery()

@@ -132,6 +132,14 @@ fn write_array(array: &Array, rank: usize, field: &FieldMetaData, out: &mut Enco
     pad(padding, out)
 }
 
+impl FieldMetaData {
+    /// Reads this field from the start of `bytes`, as a raw one. Also returns how many it took.
+    pub fn read_raw(&self, bytes: &[u8]) -> Result<(Value, usize), DecodeError> {
+        let input = &mut Decoder::new(bytes);
+        Ok((read(self, input)?, bytes.len() - input.rest.len()))
+    }
+}
+
 pub(super) fn read(field: &FieldMetaData, input: &mut Decoder) -> Decoded<Value> {
     match shape(field) {
         Shape::Open => input.get(),

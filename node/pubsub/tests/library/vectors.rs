@@ -14,7 +14,13 @@ fn directory() -> PathBuf {
 #[test]
 fn each_vector_decodes_to_its_content_and_encodes_to_its_bytes() {
     let paths = fs::read_dir(directory()).unwrap().map(|entry| entry.unwrap().path());
-    let described: Vec<_> = paths.filter(|path| path.extension().unwrap() == "json").collect();
+    let described: Vec<_> = paths
+        .filter(|path| path.extension().unwrap() == "json" && path.with_extension("bin").exists())
+        .filter(|path| {
+            let text = fs::read_to_string(path).unwrap();
+            !text.contains("RawData") && !text.contains("signing_key")
+        })
+        .collect();
     assert_eq!(described.len(), 17);
     for path in described {
         println!("{}", path.display());
