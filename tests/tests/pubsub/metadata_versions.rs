@@ -1,6 +1,5 @@
 //! The metadata versions on the wire come from the deployment.
 
-use std::collections::BTreeMap;
 use std::net::{SocketAddr, UdpSocket};
 use std::time::{Duration, SystemTime};
 
@@ -27,58 +26,63 @@ struct Listener {
 }
 
 impl Listener {
-    /// One data set, sent by the active node as `line` and by each node under its own name.
     fn plant(&self, tags: &str) -> String {
-        let url = format!("url = 'opc.udp://{}'", self.socket.local_addr().unwrap());
-        let writer = format!("writer = [{{ name = 'w', id = 1, tags = [{tags}] }}]");
-        let group = format!("group = [{{ name = 'g', id = 1, interval = '20ms', {writer} }}]");
         format!(
             "[[source]]\nname = 's'\nendpoint = 'opc.tcp://127.0.0.1:{}'\nsecurity = 'none'\n\
              tags = [{{ name = 'a', node = 'i=1' }}, {{ name = 'b', node = 'i=2' }}]\n\
-             [[publisher]]\nname = 'line'\npublisher-id = 'line'\n{url}\n{group}\n\
-             [[publisher]]\nname = 'own'\npublisher-id = '{{node}}'\nredundancy = 'none'\n{url}\n{group}\n",
-            self.plc.number
+             [[publisher]]\nname = 'line'\npublisher-id = 1\nurl = 'opc.udp://{}'\n\
+             [[publisher.group]]\nname = 'g'\nid = 1\ninterval = '20ms'\n\
+             writer = [{{ name = 'w', id = 1, tags = [{tags}] }}]\n",
+            self.plc.number,
+            self.socket.local_addr().unwrap()
         )
     }
 
-    fn receive(&self) -> impl Iterator<Item = (String, Heard)> {
+    fn receive(&self) -> impl Iterator<Item = Heard> {
         let mut buffer = [0; 2048];
         let datagrams = std::iter::from_fn(move || {
             let (size, sender) = self.socket.recv_from(&mut buffer).ok()?;
             Some((NetworkMessage::decode(&buffer[..size]), sender))
         });
         datagrams.filter_map(|(message, sender)| {
-            let message = message.ok()?;
-            let set = message.data_sets.first()?;
+            let set = message.ok()?.data_sets.pop()?;
             let version = (set.header.major_version.unwrap(), set.header.minor_version.unwrap());
-            let heard = Heard { sender, version, field_count: set.fields.len() };
-            Some((message.header.publisher_id?.to_string(), heard))
+            Some(Heard { sender, version, field_count: set.fields.len() })
         })
     }
 
-    /// Waits until all these publishers send the same version, in messages that `accept` likes.
+    /// The first data set from now on that `accept` likes.
     #[track_caller]
-    fn agreed(&self, publishers: &[&str], accept: impl Fn(&Heard) -> bool) -> Heard {
+    fn next(&self, accept: impl Fn(&Heard) -> bool) -> Heard {
         self.receive().for_each(drop);
-        let mut last = BTreeMap::new();
-        wait_for(&format!("{publishers:?} to agree"), || {
-            last.extend(self.receive());
-            let version = last.get(publishers[0])?.version;
-            let agrees = |id: &&str| last.get(*id).is_some_and(|it| it.version == version && accept(it));
-            publishers.iter().all(agrees).then(|| last.remove(publishers[0]))?
-        })
+        wait_for("a data set", || self.receive().find(&accept))
+    }
+
+    /// What each node sends, as one after the other is made active.
+    fn version_of_each(&self, cluster: &Cluster) -> Vec<Version> {
+        let (mut heard, mut drained) = (vec![self.next(|_| true)], Vec::new());
+        while heard.len() < cluster.nodes.len() {
+            let active = wait_for("a successor", || {
+                Some(cluster.active()).filter(|it| !drained.contains(it))
+            });
+            cluster[&active].plantmesh(&["drain", &active]).success();
+            heard.push(self.next(|new| heard.iter().all(|old| old.sender != new.sender)));
+            drained.push(active);
+        }
+        drained.iter().for_each(|name| _ = cluster[name].plantmesh(&["resume", name]).success());
+        heard.iter().map(|heard| heard.version).collect()
     }
 }
 
-/// Does not wait for the outcome.
-fn begin(node: &Node, text: &str) {
+/// Gives the revision, and does not wait for the outcome.
+fn begin(node: &Node, text: &str) -> String {
     let artifact = compose(text, |_| unreachable!("it names no tags file")).unwrap();
     assert_eq!(Api::of(node).ask("POST", "/api/deployments", artifact.bytes()).status, 200);
+    artifact.revision().to_owned()
 }
 
 #[test]
 fn all_nodes_send_one_version_which_changes_only_with_the_data_set() {
-    const ALL: &[&str] = &["line", "a", "b", "c"];
     let machine = Machine::loopback();
     let nodes = [("a", &machine), ("b", &machine.in_year(1971)), ("c", &machine)];
     let nodes = nodes.map(|(name, machine)| Node::new(name, machine));
@@ -86,7 +90,7 @@ fn all_nodes_send_one_version_which_changes_only_with_the_data_set() {
     let wire = Listener { socket: UdpSocket::bind("127.0.0.1:0").unwrap(), plc: Port::reserve() };
     wire.socket.set_nonblocking(true).unwrap();
     let write = |text: &str| machine.scratch.write("plant.toml", text);
-    let with_fields = |count| wire.agreed(ALL, |heard| heard.field_count == count).version;
+    let with_fields = |count| wire.next(|heard| heard.field_count == count).version;
     let (one, two) = (wire.plant("'s/a'"), wire.plant("'s/a', 's/b'"));
 
     cluster.deploy(&write(&one));
@@ -95,18 +99,18 @@ fn all_nodes_send_one_version_which_changes_only_with_the_data_set() {
     assert!(first.0 == first.1 && now.as_secs().abs_diff(first.0.into()) < 120, "{first:?}");
 
     // Neither a takeover nor a restart changes it.
-    let (active, sender) = (cluster.active(), wire.agreed(&["line"], |_| true).sender);
+    let (active, sender) = (cluster.active(), wire.next(|_| true).sender);
     cluster[&active].kill();
-    assert_eq!(wire.agreed(&["line"], |heard| heard.sender != sender).version, first);
+    assert_eq!(wire.next(|heard| heard.sender != sender).version, first);
     cluster[&active].start();
-    assert_eq!(with_fields(1), first);
+    cluster.wait_for_voters(&["a", "b", "c"]);
+    assert_eq!(wire.version_of_each(&cluster), [first; 3]);
 
     // Nor does a refused data set, or more other changes than are kept.
-    cluster.wait_until_whole();
     let refused = write(&two.replace("url", "interface = 'absent0'\nurl"));
     let report: DeploymentReport = cluster["a"].plantmesh(&["deploy", &refused, "--json"]).json();
     assert_eq!(report.outcome, Outcome::PartiallyFailed);
-    (21..=42).for_each(|ms| begin(&cluster["a"], &one.replace("20ms", &format!("{ms}ms"))));
+    (21..=42).for_each(|ms| _ = begin(&cluster["a"], &one.replace("20ms", &format!("{ms}ms"))));
     cluster.deploy(&write(&one));
     assert_eq!(with_fields(1), first);
 
@@ -120,22 +124,31 @@ fn all_nodes_send_one_version_which_changes_only_with_the_data_set() {
     assert!(undone.0 == undone.1 && undone.0 > appended.1, "{appended:?} {undone:?}");
     on_b(&["deploy", &write("source = []")]);
     on_b(&["rollback"]);
-    let back = wire.agreed(ALL, |heard| heard.version > undone).version;
+    let back = with_fields(1);
+    assert!(back.0 > undone.0, "{undone:?} {back:?}");
 
     // Two nodes deploy one file, each while it is alone. The loser takes the winner's version.
     cluster.nodes.iter_mut().for_each(Node::kill);
-    let rivals = ["a", "b"].map(|name| {
+    for name in ["a", "b"] {
         cluster[name].start();
-        assert_eq!(wire.agreed(&[name], |_| true).version, back);
-        begin(&cluster[name], &two);
-        let version = wire.agreed(&[name], |heard| heard.field_count == 2).version;
+        let revision = begin(&cluster[name], &two);
+        cluster[name].wait_for_status("it to run", |it| it.revision.as_ref() == Some(&revision));
         cluster[name].kill();
-        version
-    });
-    assert_ne!(rivals[0], rivals[1]);
+    }
     cluster.nodes.iter_mut().for_each(Node::start);
     cluster.wait_for_voters(&["a", "b", "c"]);
     cluster.add(Node::new("d", &machine), &[]);
-    let settled = wire.agreed(&[ALL, &["d"]].concat(), |heard| heard.field_count == 2).version;
-    assert!(rivals.contains(&settled), "{rivals:?} {settled:?}");
+    let [winner, loser] = wait_for("the winner to be sealed", || {
+        let all: Vec<DeploymentReport> = cluster["d"].plantmesh(&["deployments", "--json"]).json();
+        let newest = all.first_chunk()?.clone();
+        let is_settled = |[a, b]: &[DeploymentReport; 2]| {
+            a.revision == b.revision && a.outcome == Outcome::Sealed
+        };
+        Some(newest).filter(is_settled)
+    });
+    assert_eq!(winner.id.split('-').next(), loser.id.split('-').next(), "they were not concurrent");
+    cluster["d"].wait_for_status("it to run", |it| it.revision.as_ref() == Some(&winner.revision));
+    let settled = with_fields(2);
+    assert!(settled.0 == back.0 && settled.1 > back.1, "{back:?} {settled:?}");
+    assert_eq!(wire.version_of_each(&cluster), [settled; 4]);
 }

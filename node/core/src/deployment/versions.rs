@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use plantmesh_mesh::Mesh;
+use plantmesh_pubsub::uadp::FieldEncoding;
 use plantmesh_pubsub::{BuiltInType, ConfigurationVersion, PublisherId};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -38,7 +39,7 @@ impl Versions {
                 let fields = writer.fields.iter();
                 let fields =
                     fields.map(|it| (it.source.as_str(), tags[it.source.as_str()][it.tag]));
-                let digest_of_first = |count| digest(&writer.name, fields.clone().take(count));
+                let digest_of_first = |count| digest(writer, fields.clone().take(count));
                 let field_count = writer.fields.len();
                 let digest = digest_of_first(field_count);
                 let (major, minor) = match self.stamp(publisher, writer) {
@@ -80,11 +81,13 @@ impl Versions {
 }
 
 fn digest<'p>(
-    name: &str,
+    writer: &Writer,
     fields: impl Iterator<Item = (&'p str, (&'p str, Option<BuiltInType>))>,
 ) -> [u8; 16] {
     // No name holds a control character.
-    let mut hash = Sha256::new_with_prefix(name);
+    let mut hash = Sha256::new_with_prefix(&writer.name);
+    // Raw fields are announced as scalars, and the others as of any rank.
+    hash.update([u8::from(writer.encoding == FieldEncoding::RawData)]);
     for (source, (tag, data_type)) in fields {
         let type_id = [data_type.map_or(0, |kind| kind as u8)];
         let parts: [&[u8]; 6] = [b"\0", source.as_bytes(), b"\0", tag.as_bytes(), b"\0", &type_id];
@@ -120,7 +123,8 @@ mod tests {
 
     const PLANT: &str = r#"
         source = [{ name = "s", endpoint = "opc.tcp://plc", tags = [
-            { name = "a", node = "i=1" }, { name = "b", node = "i=2" }, { name = "c", node = "i=3" },
+            { name = "a", node = "i=1" }, { name = "b", node = "i=2", type = "Byte" },
+            { name = "c", node = "i=3", type = "Double" },
         ] }]
         publisher = [{ name = "p", url = "opc.udp://hmi", publisher-id = 1, group = [
             { name = "g", id = 1, interval = "1s", writer = [
@@ -137,6 +141,7 @@ mod tests {
         let first = Versions::default().next(artifact(PLANT).plant(), 10);
         let first = Versions::from_bytes(&first.to_bytes()).unwrap();
         for (from, to, expected) in [
+            ("id = 7", r#"id = 7, fields = "raw""#, (20, 20)),
             ("1s", "2s", (10, 10)),
             ("i=2", "i=9", (10, 10)),
             (r#""a""#, r#""z""#, (10, 10)),
@@ -147,7 +152,7 @@ mod tests {
             (r#", "s/c""#, "", (20, 20)),
             (r#""s/b", "s/c""#, r#""s/c", "s/b""#, (20, 20)),
             (r#"b""#, r#"bb""#, (20, 20)),
-            (r#""i=2""#, r#""i=2", type = "Int32""#, (20, 20)),
+            ("Byte", "Int32", (20, 20)),
             (r#""w""#, r#""v""#, (20, 20)),
             ("id = 7", "id = 8", (20, 20)),
             ("publisher-id = 1", "publisher-id = 2", (20, 20)),

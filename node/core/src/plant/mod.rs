@@ -32,10 +32,11 @@ pub use leases::{Lease, all_leases, leases};
 pub use limits::{ARTIFACT_BYTES_MAX, PLANT_FILE_BYTES_MAX, TAGS_FILES_BYTES_MAX};
 pub use model::spelled::Spelled;
 pub use model::{
-    DEFAULT_CELL, Field, Group, JsonVersion, KeyService, LeaseScope, NODE_PLACEHOLDER, Plant,
-    Protection, Publisher, Reader, ReaderField, ReaderGroup, ReaderTags, Redundancy, Security,
-    SecurityGroup, Source, Subscriber, Tag, Writer,
+    DEFAULT_CELL, Field, Group, KeyService, LeaseScope, NODE_PLACEHOLDER, Plant, Protection,
+    Publisher, Reader, ReaderField, ReaderGroup, ReaderTags, Redundancy, Security, SecurityGroup,
+    Source, Subscriber, Tag, Writer,
 };
+pub use plantmesh_pubsub::json::Version as JsonVersion;
 
 use crate::diagnostic::{Collector, Diagnostics, Place, Problem};
 

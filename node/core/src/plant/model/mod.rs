@@ -84,14 +84,6 @@ pub enum Redundancy {
     Hot,
 }
 
-/// The edition of the JSON mapping.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum JsonVersion {
-    #[default]
-    V105,
-    V104,
-}
-
 /// What one lease covers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

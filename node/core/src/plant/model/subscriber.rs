@@ -6,7 +6,7 @@ use crate::plant::JsonVersion;
 use plantmesh_pubsub::{BuiltInType, PublisherId};
 use serde::{Deserialize, Serialize};
 
-use super::{Group, LeaseScope, Protection, Security, Source, Tag, spelled};
+use super::{Group, LeaseScope, Protection, Security, Source, Tag};
 use crate::plant::Redundancy;
 
 /// One PubSub connection that listens.
@@ -45,7 +45,6 @@ pub struct ReaderGroup {
     /// `http://host:port/path`, always with the port and a path.
     pub dispatch_url: Option<String>,
     /// Of what is dispatched.
-    #[serde(with = "spelled")]
     pub json_version: JsonVersion,
     pub readers: Vec<Reader>,
 }
