@@ -137,6 +137,7 @@ fn names_and_texts_stay_text() {
                 token: None,
                 reason: hostile(),
                 cannot_send: false,
+                blocked: Default::default(),
             };
             node.roles
                 .iter_mut()
@@ -188,7 +189,13 @@ fn an_hour_of_a_hundred_nodes_and_streams_keeps_every_gap_in_a_small_page() {
                 at,
                 BTreeMap::from([(
                     "group".into(),
-                    Role { activity, token: None, reason, cannot_send: false },
+                    Role {
+                        activity,
+                        token: None,
+                        reason,
+                        cannot_send: false,
+                        blocked: Default::default(),
+                    },
                 )]),
             )
         });

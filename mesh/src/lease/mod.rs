@@ -37,7 +37,7 @@ pub use service::{Candidacy, Leases};
 pub use table::{
     Claim, Epoch, EpochId, Grant, Lease, LeaseCommand, LeaseTable, Origin, Transfer, Usage, Want,
 };
-pub use tenure::{Denied, Tenure};
+pub use tenure::{Denied, TENURE_NUMBERS_MAX, Tenure};
 pub use voter::{Promise, Voter};
 
 use crate::host::Mono;

@@ -49,6 +49,8 @@ pub struct Grant {
     pub first: u64,
     /// How many numbers before `first` may never have been sent.
     pub skipped: u64,
+    /// No other grant of this generation has it, not even one of the same lease.
+    pub serial: u64,
 }
 
 /// How a lease came to its holder.
@@ -128,6 +130,8 @@ struct Counter {
     /// The number before this one is known to have been sent.
     sent: u64,
     claimed_by: Option<String>,
+    /// The last lease that has let go of it, or was revoked.
+    freed_by: Option<String>,
     /// Since a recovery nothing has been sent, and subscribers may have heard any number before.
     is_in_doubt: bool,
 }
@@ -140,16 +144,17 @@ pub struct LeaseTable {
     leases: BTreeMap<String, Lease>,
     counters: BTreeMap<String, Counter>,
     last_token: u64,
+    last_serial: u64,
 }
 
 /// A token's high bits count recoveries, so that it rises past all that a lost quorum gave out.
-const GENERATION_SHIFT: u32 = 44;
+pub(super) const GENERATION_SHIFT: u32 = 44;
 
 impl LeaseTable {
     /// The table of a new generation of the mesh, in which nobody holds anything.
     pub(crate) fn reborn(mut self, voter: NodeId) -> LeaseTable {
         for counter in self.counters.values_mut() {
-            (counter.claimed_by, counter.is_in_doubt) = (None, true);
+            (counter.claimed_by, counter.freed_by, counter.is_in_doubt) = (None, None, true);
         }
         let last_token = (self.generation() + 1) << GENERATION_SHIFT;
         let (voters, counters) = (BTreeSet::from([voter]), self.counters);
@@ -198,6 +203,16 @@ impl LeaseTable {
     /// No number of this claim from here up has been used.
     pub fn ceiling(&self, claim: &str) -> u64 {
         self.counters.get(claim).map_or(0, |counter| counter.ceiling)
+    }
+
+    /// The key of the lease that has the claim, or else had it last.
+    pub fn last_claimant(&self, claim: &str) -> Option<&str> {
+        self.counters.get(claim)?.claimed_by.as_deref().or_else(|| self.former_claimant(claim))
+    }
+
+    /// The key of the last lease that had the claim and has ended.
+    pub fn former_claimant(&self, claim: &str) -> Option<&str> {
+        self.counters.get(claim)?.freed_by.as_deref()
     }
 
     /// The leases that stand in the way of `want`, by its key or by one of its claims.
@@ -276,7 +291,7 @@ impl LeaseTable {
         let lease = self.leases.remove(key)?;
         for grant in &lease.grants {
             if let Some(counter) = self.counters.get_mut(&grant.claim.name) {
-                counter.claimed_by = None;
+                counter.freed_by = counter.claimed_by.take();
             }
         }
         Some(lease.holder)
@@ -294,7 +309,8 @@ impl LeaseTable {
             counter.claimed_by = Some(key.clone());
             let skipped =
                 if counter.is_in_doubt { u64::MAX } else { first.saturating_sub(counter.sent) };
-            Grant { claim, first, skipped }
+            self.last_serial += 1;
+            Grant { claim, first, skipped, serial: self.last_serial }
         };
         let grants = claims.into_iter().map(grant).collect();
         self.last_token += 1;

@@ -7,10 +7,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Lease, LeaseTable, Origin, Usage};
+use super::table::GENERATION_SHIFT;
+use super::{Grant, Lease, LeaseTable, Origin, Usage};
 use crate::NodeId;
 use crate::host::{Clock, Mono};
 use crate::planted::Bug;
+
+/// A tenure never uses more numbers of one claim, so their low 32 bits do not repeat within it. It
+/// is asked to end at half of this.
+pub const TENURE_NUMBERS_MAX: u64 = 1 << 32;
 
 /// Why a message must not be sent now. Try again at the next one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,11 +31,8 @@ pub enum Denied {
 pub(super) struct Gate {
     pub lease: Lease,
     until: AtomicU64,
-    /// How many numbers of each claim are used, and how many are reserved.
-    used: AtomicU64,
-    reserved: AtomicU64,
-    /// The value of `used` at which the keeper should next reserve.
-    reserve_at: AtomicU64,
+    /// One for each claim.
+    counts: Box<[Count]>,
     ended: AtomicBool,
     on_end: Notify,
     /// Set once the last message has been sent.
@@ -38,14 +40,21 @@ pub(super) struct Gate {
     successor: Mutex<Option<NodeId>>,
 }
 
+#[derive(Debug, Default)]
+struct Count {
+    used: AtomicU64,
+    reserved: AtomicU64,
+    /// The value of `used` at which the keeper should next reserve.
+    reserve_at: AtomicU64,
+}
+
 impl Gate {
     pub fn new(lease: Lease) -> Gate {
+        let count = |_| Count { reserve_at: AtomicU64::new(u64::MAX), ..Count::default() };
         Gate {
+            counts: lease.grants.iter().map(count).collect(),
             lease,
             until: AtomicU64::new(0),
-            used: AtomicU64::new(0),
-            reserved: AtomicU64::new(0),
-            reserve_at: AtomicU64::new(u64::MAX),
             ended: AtomicBool::new(false),
             on_end: Notify::new(),
             stopped: AtomicBool::new(false),
@@ -63,31 +72,30 @@ impl Gate {
 
     /// Takes in the committed ceilings. The table must still show this gate's token.
     pub fn follow(&self, table: &LeaseTable) {
-        let (mut reserved, mut reserve_at) = (u64::MAX, u64::MAX);
-        for grant in &self.lease.grants {
+        for (grant, Count { reserved, reserve_at, .. }) in
+            self.lease.grants.iter().zip(&self.counts)
+        {
             let count = table.ceiling(&grant.claim.name).saturating_sub(grant.first);
-            reserved = reserved.min(count);
             // The first message after a jump is reported at once, so that the next successor
             // knows that subscribers have had the chance to hear this one.
             let is_unreported = grant.skipped > 0 && count == grant.claim.block;
             let at = if is_unreported { 1 } else { count.saturating_sub(grant.claim.block / 2) };
-            reserve_at = reserve_at.min(at);
+            reserved.store(count.min(TENURE_NUMBERS_MAX), SeqCst);
+            reserve_at.store(at, SeqCst);
         }
-        self.reserved.store(reserved, SeqCst);
-        self.reserve_at.store(reserve_at, SeqCst);
     }
 
     pub fn needs_numbers(&self) -> bool {
-        self.used.load(SeqCst) >= self.reserve_at.load(SeqCst)
+        self.counts.iter().any(|count| count.used.load(SeqCst) >= count.reserve_at.load(SeqCst))
     }
 
     pub fn usage(&self, key: &str) -> Usage {
-        Usage { key: key.to_owned(), token: self.lease.token, next: self.next().collect() }
+        let next = (0..self.counts.len()).map(|claim| self.next(claim)).collect();
+        Usage { key: key.to_owned(), token: self.lease.token, next }
     }
 
-    fn next(&self) -> impl Iterator<Item = u64> {
-        let used = self.used.load(SeqCst);
-        self.lease.grants.iter().map(move |grant| grant.first.saturating_add(used))
+    fn next(&self, claim: usize) -> u64 {
+        self.lease.grants[claim].first.saturating_add(self.counts[claim].used.load(SeqCst))
     }
 
     /// Asks the sender to stop.
@@ -127,32 +135,54 @@ impl Tenure {
         self.gate.lease.origin
     }
 
-    /// The widest jump in numbering that a receiver can see at this tenure's first message.
-    pub fn skipped(&self) -> u64 {
-        self.gate.lease.grants.iter().map(|grant| grant.skipped).max().unwrap_or(0)
+    /// How often the mesh has been recovered.
+    pub fn generation(&self) -> u64 {
+        self.token() >> GENERATION_SHIFT
     }
 
-    /// The numbers for the next message, one for each claim and in their order.
-    pub fn numbers(&self) -> impl Iterator<Item = u64> {
-        self.gate.next()
+    /// One for each claim, in their order. The other methods name a claim by its position here.
+    pub fn grants(&self) -> &[Grant] {
+        &self.gate.lease.grants
     }
 
-    /// The lease check. Call it last, when the message is ready; on success the
-    /// [`numbers`](Tenure::numbers) are used up, and the message must leave at once.
-    pub fn authorise(&mut self) -> Result<(), Denied> {
-        let gate = &self.gate;
-        let used = gate.used.load(SeqCst);
-        if used >= gate.reserved.load(SeqCst) && !Bug::UnreservedNumbers.is_planted() {
+    /// The claim's number for the next message.
+    pub fn next(&self, claim: usize) -> u64 {
+        self.gate.next(claim)
+    }
+
+    /// The lease check. Call it last, when the message is ready. On success the
+    /// [`next`](Tenure::next) number of each of these distinct claims is used up, and the message
+    /// must leave at once.
+    pub fn authorise(&mut self, claims: &[usize]) -> Result<(), Denied> {
+        let is_exhausted = |claim: &usize| {
+            let Count { used, reserved, .. } = &self.gate.counts[*claim];
+            used.load(SeqCst) >= reserved.load(SeqCst)
+        };
+        if claims.iter().any(is_exhausted) && !Bug::UnreservedNumbers.is_planted() {
             return Err(Denied::NumbersExhausted);
         }
-        if !gate.is_open(self.clock.now()) && !Bug::NoLeaseCheckAtSend.is_planted() {
+        if !self.gate.is_open(self.clock.now()) && !Bug::NoLeaseCheckAtSend.is_planted() {
             return Err(Denied::NoSupport);
         }
-        gate.used.store(used + 1, SeqCst);
-        if used + 1 == gate.reserve_at.load(SeqCst) {
-            self.wake_keeper.notify_one();
+        for claim in claims {
+            self.note_used(*claim, self.next(*claim).saturating_add(1));
         }
         Ok(())
+    }
+
+    /// Notes that the claim's numbers below `next` are used, and checks nothing. It is for a sender
+    /// that goes on without a quorum, whose numbers a successor may therefore repeat.
+    pub fn note_used(&mut self, claim: usize, next: u64) {
+        let Count { used, reserve_at, .. } = &self.gate.counts[claim];
+        let after = next.saturating_sub(self.grants()[claim].first);
+        let before = used.fetch_max(after, SeqCst);
+        let passes = |mark: u64| before < mark && mark <= after;
+        if passes(reserve_at.load(SeqCst)) {
+            self.wake_keeper.notify_one();
+        }
+        if passes(TENURE_NUMBERS_MAX / 2) {
+            self.gate.end();
+        }
     }
 
     /// Until when the lease is surely held, or `None` if this node may not act now. Renewal is
@@ -161,7 +191,8 @@ impl Tenure {
         Some(Mono(self.gate.until.load(SeqCst))).filter(|until| self.clock.now() < *until)
     }
 
-    /// Completes when the lease was revoked, or is no longer wanted with these claims.
+    /// Completes when the lease was revoked, is no longer wanted with these claims, or has used so
+    /// many numbers that a new tenure should follow.
     pub async fn ended(&self) {
         while !self.gate.ended.load(SeqCst) {
             self.gate.on_end.notified().await;

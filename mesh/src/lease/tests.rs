@@ -148,3 +148,60 @@ fn claims_never_overlap_and_their_ceilings_outlive_leases() {
     let grant = &table.lease("new").unwrap().grants[0];
     assert_eq!((grant.first, grant.skipped), (70, 0));
 }
+
+struct Stopped;
+
+impl crate::host::Clock for Stopped {
+    fn now(&self) -> Mono {
+        at(0)
+    }
+
+    fn wall(&self) -> std::time::SystemTime {
+        std::time::UNIX_EPOCH
+    }
+
+    fn sleep_until(&self, _: Mono) -> futures_util::future::BoxFuture<'static, ()> {
+        Box::pin(std::future::pending())
+    }
+}
+
+/// An open tenure with one claim for each block.
+fn tenure(table: &mut LeaseTable, blocks: &[u64]) -> Tenure {
+    let (_, epoch) = open(A, table);
+    let claims = blocks.iter().enumerate().map(|(n, &block)| Claim { name: n.to_string(), block });
+    acquire(table, &[], epoch, Want { key: "key".into(), claims: claims.collect() });
+    let gate = tenure::Gate::new(table.lease("key").unwrap().clone());
+    gate.follow(table);
+    gate.open_until(at(1));
+    Tenure { gate: gate.into(), clock: std::sync::Arc::new(Stopped), wake_keeper: <_>::default() }
+}
+
+#[test]
+fn each_claim_counts_and_runs_out_by_itself() {
+    let mut table = table();
+    let mut tenure = tenure(&mut table, &[2, 100]);
+    assert_ne!(tenure.grants()[0].serial, tenure.grants()[1].serial);
+    assert_eq!([tenure.authorise(&[0]), tenure.authorise(&[0, 1])], [Ok(()); 2]);
+    assert_eq!(tenure.authorise(&[1, 0]), Err(Denied::NumbersExhausted));
+    assert_eq!(tenure.authorise(&[1]), Ok(()));
+    assert_eq!(tenure.gate.usage("key").next, [2, 2], "a denied message uses no number");
+
+    assert!(tenure.gate.needs_numbers());
+    table.apply(LeaseCommand::Reserve(vec![tenure.gate.usage("key")]));
+    tenure.gate.follow(&table);
+    assert_eq!(tenure.authorise(&[0]), Ok(()));
+    tenure.gate.open_until(at(0));
+    assert_eq!(tenure.authorise(&[]), Err(Denied::NoSupport));
+}
+
+#[test]
+fn a_tenure_ends_before_the_low_32_bits_of_a_number_repeat() {
+    use futures_util::FutureExt;
+    let mut tenure = tenure(&mut table(), &[1 << 40]);
+    tenure.note_used(0, TENURE_NUMBERS_MAX / 2 - 1);
+    assert_eq!(tenure.ended().now_or_never(), None);
+    tenure.authorise(&[0]).unwrap();
+    assert_eq!(tenure.ended().now_or_never(), Some(()));
+    tenure.note_used(0, TENURE_NUMBERS_MAX);
+    assert_eq!(tenure.authorise(&[0]), Err(Denied::NumbersExhausted));
+}

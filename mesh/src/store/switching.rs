@@ -56,6 +56,11 @@ impl Store {
     }
 
     /// As far as this node knows.
+    pub fn is_strong_key(&self, key: &str) -> bool {
+        self.keyspace(|keyspace| keyspace.routing.mode.is_strong_key(key))
+    }
+
+    /// As far as this node knows.
     pub fn consistency(&self) -> Consistency {
         self.keyspace(|Keyspace { routing, switches, .. }| {
             let switch = switches.under_way.as_ref();

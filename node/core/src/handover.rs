@@ -1,14 +1,19 @@
 //! Every planned way in which a node's streams pass to another: shutdown, maintenance, removal, and
 //! a standby that is better able to read or to send.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use plantmesh_mesh::{Duty, Member, MemberError};
+use plantmesh_pubsub::redundancy::UNFENCED;
 
 use crate::Node;
-use crate::publishing::{Leave, Role};
+use crate::plant::{self, Redundancy};
+use crate::publishing::{Leave, Motive, Role};
+use crate::service_level::HEALTHY;
 use crate::shortfall::{Cell, NOTICE, Shortfall};
+use crate::spreading;
 
 /// When every standby has failed to send too, the lease goes round at this pace, since only trying
 /// shows whose output is back.
@@ -21,6 +26,11 @@ pub enum DutyError {
          another first, or go ahead with --force"
     )]
     NoStandby { node: String, cell: String },
+    #[error(
+        "only {node} runs {connection}, whose redundancy is none, so it would stop; deploy it with \
+         another `node` or mode first, or go ahead with --force"
+    )]
+    OnlyNode { node: String, connection: String },
     #[error(transparent)]
     Mesh(#[from] MemberError),
 }
@@ -68,7 +78,13 @@ impl Node {
         };
         let cell = &node.profile.cell;
         let able = roster.members().filter(is_able).filter(|member| member.profile.cell == *cell);
-        if able.count() == 1 && artifact.plant().publishers.iter().any(|p| p.cell == *cell) {
+        let leases = plant::leases(artifact.plant(), cell, name);
+        let pinned =
+            leases.iter().find(|it| it.redundancy == Redundancy::None && it.node.is_some());
+        if let Some((connection, _)) = pinned.and_then(|it| it.group_names().next()) {
+            return Err(DutyError::OnlyNode { node: name.into(), connection: connection.into() });
+        }
+        if able.count() == 1 && !leases.is_empty() {
             return Err(DutyError::NoStandby {
                 node: node.profile.name.clone(),
                 cell: cell.clone(),
@@ -78,12 +94,18 @@ impl Node {
     }
 
     fn stand_down(&self, why: Leave) {
-        let peers = self.cell_peers();
+        let (peers, table) = (self.cell_peers(), self.mesh.leases().table().borrow().clone());
+        let mut loads = spreading::loads(&table);
         self.running.stand_down(why, |lease| {
             let standbys = peers.iter().filter(|(_, heartbeat)| heartbeat.stands_by_for(lease));
-            standbys
-                .max_by_key(|(_, peer)| (!peer.could_not_send(lease), peer.service_level))
-                .map(|(id, _)| *id)
+            let (successor, _) = standbys.max_by_key(|(id, peer)| {
+                let (level, load) = (peer.service_level, Reverse(loads.get(id).copied()));
+                (!peer.could_not_send(lease), level.min(HEALTHY), load, level)
+            })?;
+            if table.lease(lease).is_some_and(|it| it.holder == self.mesh.me().id()) {
+                *loads.entry(*successor).or_default() += 1;
+            }
+            Some(*successor)
         });
     }
 
@@ -111,7 +133,8 @@ impl Node {
 
     pub(crate) async fn yield_dead_outputs(self) {
         let (mut roles, clock) = (self.roles(), &self.mesh.host().clock);
-        let is_stuck = |role: &Role| role.cannot_send && role.token.is_some();
+        let is_stuck =
+            |role: &Role| role.cannot_send && role.token.is_some_and(|it| it != UNFENCED);
         // Who was last offered a lease comes last, since one that cannot take it gives no reason.
         let mut offered_at = BTreeMap::new();
         while roles.wait_for(|roles| roles.values().any(is_stuck)).await.is_ok() {
@@ -119,7 +142,7 @@ impl Node {
                 let (me, peers) = (self.mesh.me().id(), self.cell_peers());
                 offered_at.retain(|node, _| peers.iter().any(|(id, _)| id == node));
                 let before = offered_at.clone();
-                self.running.yield_groups(|lease, role, _| {
+                self.running.yield_groups(Motive::Output, |lease, role, _| {
                     let standbys = peers.iter().filter(|(_, peer)| {
                         is_stuck(role)
                             && peer.stands_by_for(lease)
@@ -160,7 +183,7 @@ impl Node {
         let (own, peers) = (self.running.sources(), self.cell_peers());
         let heartbeats = peers.iter().map(|(_, peer)| peer).collect();
         let cell = Cell { own: &own, peers: heartbeats, awaits_peer: false };
-        self.running.yield_groups(|lease, _, sources| {
+        self.running.yield_groups(Motive::Source, |lease, _, sources| {
             let better = peers.iter().filter(|(_, peer)| {
                 let reads = |name: &str| cell.is_read(&peer.sources, name);
                 peer.stands_by_for(lease)

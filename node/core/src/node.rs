@@ -78,6 +78,7 @@ impl Node {
         node.mesh.host().spawn(Lane::Background, node.clone().keep_level());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_to_healthier_standbys());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_dead_outputs());
+        node.mesh.host().spawn(Lane::Background, node.clone().spread_leases());
         node.mesh.host().spawn(Lane::Background, node.clone().tidy_draft());
         node.mesh.host().spawn(Lane::Background, node.clone().inform_listeners());
         node.keep_chronicle(earlier)?;
@@ -103,6 +104,8 @@ impl Node {
     pub async fn status(&self) -> Status {
         let mut status = self.status_with(self.ask_quorum().await);
         status::add_last_heard(&self.mesh, &mut status);
+        let roles = self.running.roles.0.borrow().clone();
+        status.components = self.running.states.report(&roles);
         status
     }
 
@@ -129,7 +132,7 @@ impl Node {
         self.running.catalog.subscribe()
     }
 
-    /// This node's role in each writer group of its cell, by lease key.
+    /// This node's role under each lease of its cell, by lease key.
     pub fn roles(&self) -> watch::Receiver<BTreeMap<String, Role>> {
         self.running.roles.0.subscribe()
     }

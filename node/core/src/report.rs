@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::publishing::Activity;
+use crate::runtime_state::ComponentStatus;
 
 /// The mesh as one node sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,9 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub leases: Vec<LeaseStatus>,
     pub streams: Vec<StreamStatus>,
+    /// The event stream leaves them out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub components: Vec<ComponentStatus>,
     /// Malformed or oversized messages from peers that this node has dropped since it started.
     pub dropped_messages: u64,
     /// Whole sentences, each with a cause and its cure.
@@ -147,12 +151,13 @@ pub struct LeaseStatus {
     pub token: u64,
 }
 
-/// One writer group of the running plant.
+/// One writer group or reader group of the running plant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StreamStatus {
+    /// Or the subscriber.
     pub publisher: String,
     pub group: String,
-    /// The key of its lease.
+    /// The key of its lease. In mode none nobody holds it.
     pub lease: String,
     /// The node that publishes it now.
     pub active: Option<String>,

@@ -1,4 +1,4 @@
-//! The sources and writer groups of the revision that this node runs.
+//! The sources and leases of the revision that this node runs.
 //!
 //! A new revision disturbs only what it changes, and a changed group goes on with its old plan
 //! until the sources of the new one have made their first attempt.
@@ -13,10 +13,11 @@ use tokio::sync::watch;
 
 use crate::catalog::{Catalog, Entry};
 use crate::deployment::Versions;
-use crate::plant::{Plant, Source};
-use crate::ports::Ports;
-use crate::publishing::{self, Leave, Order, Outlet, Plan, Role, Roles};
+use crate::plant::{self, Plant, Source};
+use crate::ports::{Destination, Ports};
+use crate::publishing::{self, Charter, Context, Leave, Motive, Order, Outlet, Plan, Role, Roles};
 use crate::report::{SourceState, SourceStatus};
+use crate::runtime_state::RuntimeState;
 use crate::security_groups::SecurityGroups;
 use crate::tags::SourceTags;
 
@@ -34,6 +35,9 @@ pub(crate) struct Running {
     pub roles: Roles,
     /// The key store of publishers and subscribers.
     pub keys: SecurityGroups,
+    pub states: Arc<RuntimeState>,
+    /// Its coordinator tells each reader group its role and its fence.
+    pub context: Arc<Context>,
     /// Fires when a source comes, goes or changes its state.
     pub sources_changed: watch::Sender<()>,
     pub catalog: watch::Sender<Arc<Catalog>>,
@@ -44,10 +48,10 @@ struct Parts {
     sources: BTreeMap<String, Arc<OpenSource>>,
     /// The forerunners of those sources that have yet to end their first attempt.
     outgoing: BTreeMap<String, Arc<OpenSource>>,
-    outlets: BTreeMap<crate::ports::Destination, Arc<Outlet>>,
-    /// By lease key. A group's task ends when its sender is dropped.
+    outlets: BTreeMap<Destination, Arc<Outlet>>,
+    /// By lease key. A lease's task ends when its sender is dropped.
     groups: BTreeMap<String, watch::Sender<Order>>,
-    waiting: BTreeMap<String, Arc<Plan>>,
+    waiting: BTreeMap<String, Arc<Charter>>,
     /// It stands by for nothing, and its plans wait.
     is_idle: bool,
     is_stopping: bool,
@@ -55,21 +59,32 @@ struct Parts {
 
 impl Running {
     pub fn new(mesh: Mesh, ports: Arc<dyn Ports>) -> Arc<Running> {
-        let (parts, roles, sources_changed, catalog) = Default::default();
+        let (parts, sources_changed, catalog) = Default::default();
         let keys = SecurityGroups::load(&mesh);
-        Arc::new(Running { mesh, ports, keys, parts, roles, sources_changed, catalog })
+        let (roles, states) = (Roles::default(), RuntimeState::start(&mesh));
+        let context =
+            Context::new(mesh.clone(), Arc::new(keys.clone()), states.clone(), roles.clone());
+        let context = Arc::new(context);
+        Arc::new(Running {
+            mesh,
+            ports,
+            keys,
+            states,
+            context,
+            parts,
+            roles,
+            sources_changed,
+            catalog,
+        })
     }
 
     /// Whether this node could run the plant, and if not, why.
     pub async fn check(&self, plant: &Plant) -> Result<(), String> {
-        for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
-            let opened = Outlet::new(
-                self.mesh.host().clone(),
-                self.ports.clone(),
-                Outlet::destination_of(publisher),
-            )
-            .open()
-            .await;
+        let name = &self.mesh.me().profile.name;
+        for publisher in
+            plant.publishers.iter().filter(|p| self.is_own(&p.cell) && p.runs_on(&p.cell, name))
+        {
+            let opened = self.outlet(Outlet::destination_of(publisher)).open().await;
             let (name, url) = (&publisher.name, &publisher.url);
             opened.map_err(|error| format!("publisher {name} cannot send to {url}: {error}"))?;
         }
@@ -92,23 +107,20 @@ impl Running {
         }
         let old_outlets = std::mem::take(&mut parts.outlets);
         parts.waiting.clear();
-        for publisher in plant.publishers.iter().filter(|p| self.is_own(&p.cell)) {
-            let url = &Outlet::destination_of(publisher);
-            let new =
-                || Arc::new(Outlet::new(self.mesh.host().clone(), self.ports.clone(), url.clone()));
-            let kept = || old_outlets.get(url).cloned().unwrap_or_else(new);
-            let outlet = parts.outlets.entry(url.clone()).or_insert_with(kept);
-            for group in &publisher.groups {
-                let plan = Plan::new(
-                    (publisher, group),
-                    &self.mesh.me().profile.name,
-                    versions,
-                    outlet.clone(),
-                    &parts.sources,
-                );
-                parts.waiting.insert(publishing::lease_key(publisher, group), Arc::new(plan));
-            }
+        let me = &self.mesh.me().profile;
+        let leases = plant::leases(plant, &me.cell, &me.name);
+        for lease in leases.iter().filter(|lease| self.is_own(lease.cell)) {
+            let charter = Charter::new(lease, &me.name, |publisher, group| {
+                let outlet = parts.outlets.entry(Outlet::destination_of(publisher));
+                let outlet = outlet.or_insert_with_key(|to| {
+                    old_outlets.get(to).cloned().unwrap_or_else(|| self.outlet(to.clone()))
+                });
+                Plan::new((publisher, group), &me.name, versions, outlet.clone(), &parts.sources)
+            });
+            parts.waiting.insert(lease.key.clone(), Arc::new(charter));
         }
+        self.states.follow(plant);
+        self.context.coordinator.keep_troubles(|group| self.states.is_configured(group));
         parts.groups.retain(|key, _| parts.waiting.contains_key(key));
         self.start_ready_plans(parts);
     }
@@ -124,33 +136,34 @@ impl Running {
     }
 
     /// Stops standing by for anything, and passes each lease to the node that `successor` names.
-    pub fn stand_down(&self, why: Leave, successor: impl Fn(&str) -> Option<NodeId>) {
+    pub fn stand_down(&self, why: Leave, mut successor: impl FnMut(&str) -> Option<NodeId>) {
         let parts = &mut *self.parts.lock();
         parts.is_idle = true;
         parts.is_stopping |= why == Leave::Shutdown;
         for (key, orders) in std::mem::take(&mut parts.groups) {
-            if let Some(plan) =
-                orders.send_replace(Order::Leave { why, successor: successor(&key) }).plan()
-            {
-                parts.waiting.entry(key).or_insert(plan);
+            let successor = successor(&key).map(|node| self.mesh.roster().borrow().name(node));
+            if let Some(charter) = orders.send_replace(Order::Leave { why, successor }).charter() {
+                parts.waiting.entry(key).or_insert(charter);
             }
         }
     }
 
-    /// Hands each group whose lease is held here to the node that `better` names, given its lease
-    /// key, its role and its sources.
+    /// Hands each lease that is held here to the node that `better` names, given its key, its role
+    /// and its sources.
     pub fn yield_groups(
         &self,
+        motive: Motive,
         mut better: impl FnMut(&str, &Role, BTreeSet<&str>) -> Option<NodeId>,
     ) {
         let roles = self.roles.0.borrow().clone();
         for (key, orders) in &self.parts.lock().groups {
             let Some(role) = roles.get(key).filter(|role| role.token.is_some()) else { continue };
-            let plan = orders.borrow().plan();
-            if let Some((successor, plan)) =
-                plan.and_then(|plan| Some((better(key, role, plan.source_names())?, plan)))
-            {
-                orders.send_replace(Order::Yield(plan, successor));
+            let Some(charter) = orders.borrow().charter().filter(|it| !it.is_solo()) else {
+                continue;
+            };
+            if let Some(successor) = better(key, role, charter.source_names()) {
+                let successor = self.mesh.roster().borrow().name(successor);
+                orders.send_replace(Order::Yield(charter, successor, motive));
             }
         }
     }
@@ -169,6 +182,10 @@ impl Running {
     fn is_own(&self, cell: &str) -> bool {
         let profile = &self.mesh.me().profile;
         cell == profile.cell && !profile.is_witness
+    }
+
+    fn outlet(&self, destination: Destination) -> Arc<Outlet> {
+        Arc::new(Outlet::new(self.mesh.host().clone(), self.ports.clone(), destination))
     }
 
     fn open(self: &Arc<Self>, source: &Source) -> Arc<OpenSource> {
@@ -199,14 +216,13 @@ impl Running {
         if parts.is_idle || parts.is_stopping {
             return;
         }
-        for (key, plan) in parts.waiting.extract_if(.., |_, plan| plan.is_ready()) {
+        for (key, charter) in parts.waiting.extract_if(.., |_, charter| charter.is_ready()) {
             if let Some(orders) = parts.groups.get(&key) {
-                orders.send_replace(Order::Follow(plan));
+                orders.send_replace(Order::Follow(charter));
                 continue;
             }
-            let (orders, received) = watch::channel(Order::Follow(plan));
-            let task =
-                publishing::run(self.mesh.clone(), key.clone(), received, self.roles.clone());
+            let (orders, received) = watch::channel(Order::Follow(charter.clone()));
+            let task = publishing::run(self.context.clone(), charter, received);
             self.mesh.host().spawn(Lane::Data, task);
             parts.groups.insert(key, orders);
         }

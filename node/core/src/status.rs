@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use plantmesh_mesh::lease::LeaseTable;
 use plantmesh_mesh::{Duty, Mesh, NodeId};
+use plantmesh_pubsub::redundancy::UNFENCED;
 
 use crate::fleet::{self, Heartbeat, Sighting};
-use crate::plant::{Artifact, Publisher};
-use crate::publishing::{Activity, Role, lease_key};
+use crate::plant::{self, Artifact, Plant, Redundancy};
+use crate::publishing::{Activity, Role};
 use crate::report::{LeaseStatus, NodeState, NodeStatus, QuorumStatus, Status, StreamStatus};
 use crate::service_level::{HEALTHY, PRIMARY};
 use crate::{primary, server_set, warnings};
@@ -65,8 +66,7 @@ pub(crate) fn status(
         token: lease.token,
     });
     let view = View { mesh, table: &table, fleet: &fleet, has_quorum };
-    let publishers = artifact.iter().flat_map(|artifact| &artifact.plant().publishers);
-    let streams = publishers.flat_map(|publisher| view.streams(publisher)).collect();
+    let streams = artifact.map(|artifact| view.streams(artifact.plant())).unwrap_or_default();
 
     let quorum = mesh.quorum();
     let mut voters: Vec<String> = quorum.voters.iter().map(|id| roster.name(*id)).collect();
@@ -91,6 +91,7 @@ pub(crate) fn status(
         nodes,
         leases: leases.collect(),
         streams,
+        components: Vec::new(),
         dropped_messages: mesh.malformed_messages(),
         warnings: warnings.chain(warnings::unfinished_business(mesh)).chain(turned_away).collect(),
     }
@@ -108,7 +109,8 @@ pub(crate) fn add_last_heard(mesh: &Mesh, status: &mut Status) {
 
 /// A node that has lost the lease is not active, whatever it last said.
 fn activity(table: &LeaseTable, key: &str, role: &Role) -> Activity {
-    let is_holder = table.lease(key).is_some_and(|lease| Some(lease.token) == role.token);
+    let is_holder = role.token == Some(UNFENCED)
+        || table.lease(key).is_some_and(|lease| Some(lease.token) == role.token);
     if role.activity == Activity::Active && !is_holder { Activity::Standby } else { role.activity }
 }
 
@@ -120,16 +122,58 @@ struct View<'a> {
 }
 
 impl View<'_> {
-    fn streams(&self, publisher: &Publisher) -> impl Iterator<Item = StreamStatus> {
-        publisher.groups.iter().map(move |group| {
-            let lease = lease_key(publisher, group);
-            let (active, reason) = self.explain(&lease, &publisher.cell);
-            let (publisher, group) = (publisher.name.clone(), group.name.clone());
-            StreamStatus { publisher, group, lease, active, reason }
-        })
+    fn streams(&self, plant: &Plant) -> Vec<StreamStatus> {
+        let leases = plant::all_leases(plant);
+        let groups =
+            leases.iter().flat_map(|lease| lease.group_names().map(move |names| (names, lease)));
+        let lease_of = BTreeMap::from_iter(groups);
+        let writing = plant.writer_groups().map(|(it, group)| (&*it.name, &*group.name));
+        let reading = plant.reader_groups().map(|(it, group)| (&*it.name, &*group.name));
+        let stream = |(connection, group): (&str, &str)| {
+            let (lease, path) = (lease_of[&(connection, group)], format!("{connection}/{group}"));
+            let (active, reason) = match lease.redundancy {
+                Redundancy::None => self.explain_solo(lease, &path),
+                _ => self.explain(&lease.key, lease.cell, &path),
+            };
+            let (publisher, group) = (connection.to_owned(), group.to_owned());
+            StreamStatus { publisher, group, lease: lease.key.clone(), active, reason }
+        };
+        writing.chain(reading).map(stream).collect()
     }
 
-    fn explain(&self, key: &str, cell: &str) -> (Option<String>, String) {
+    /// Where every node runs its own, the first that is active is named.
+    fn explain_solo(&self, lease: &plant::Lease, group: &str) -> (Option<String>, String) {
+        let roster = self.mesh.roster().borrow().clone();
+        let roles = self.fleet.iter().filter_map(|(node, sighting)| {
+            Some((roster.name(*node), sighting.current()?.roles.get(&lease.key)?))
+        });
+        let (mut active, mut blocked) = (Vec::new(), None);
+        for (node, role) in BTreeMap::from_iter(roles) {
+            match (role.activity, role.blocked.get(group)) {
+                (Activity::Active, None) => active.push(node),
+                (Activity::Standby, _) => {
+                    blocked = Some(format!("{node} needs the quorum to start"))
+                }
+                (_, own) => {
+                    blocked = Some(format!("{node} is blocked: {}", own.unwrap_or(&role.reason)))
+                }
+            }
+        }
+        let reason = match (active.is_empty(), blocked) {
+            (true, None) => {
+                let node = lease.node.map_or(format!("cell {}", lease.cell), str::to_owned);
+                format!("its redundancy is none, and {node} does not run it now")
+            }
+            (true, Some(blocked)) => blocked,
+            (false, blocked) => {
+                let blocked = blocked.map(|blocked| format!("; {blocked}")).unwrap_or_default();
+                format!("its redundancy is none, and it runs on {}{blocked}", active.join(", "))
+            }
+        };
+        (active.into_iter().next(), reason)
+    }
+
+    fn explain(&self, key: &str, cell: &str, group: &str) -> (Option<String>, String) {
         let roster = self.mesh.roster().borrow().clone();
         let role_of = |node| self.fleet.get(&node)?.last.as_ref()?.roles.get(key);
         let lease = self.table.lease(key);
@@ -158,6 +202,9 @@ impl View<'_> {
         match role_of(lease.holder).filter(|role| role.token == Some(lease.token)) {
             _ if !is_own && self.mesh.peers().borrow().is_dead(lease.holder) => {
                 (None, format!("{holder} holds the lease, and is not answering"))
+            }
+            Some(role) if role.blocked.contains_key(group) => {
+                (None, format!("{holder} is blocked: {}", role.blocked[group]))
             }
             Some(role) if role.activity == Activity::Active => (Some(holder), role.reason.clone()),
             Some(role) => (None, format!("{holder} is blocked: {}", role.reason)),

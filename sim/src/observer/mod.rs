@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use plantmesh_core::plant::all_leases;
 use plantmesh_core::plant::{Artifact, Group, Publisher};
-use plantmesh_core::publishing::{Role, lease_key};
+use plantmesh_core::publishing::Role;
 use plantmesh_core::report::{DeploymentReport, Outcome};
 
 use crate::checks::{Counter, Findings, StreamJudge, bounds, service_level};
@@ -233,12 +234,15 @@ impl Observer {
         machine.note_revision(now);
         self.findings.checked(Promise::NoCrash);
         view.revision = artifact.revision().to_owned();
+        let leases = all_leases(artifact.plant());
         for (counter, publisher, group) in groups(&artifact) {
+            let names = (&*publisher.name, &*group.name);
+            let lease = leases.iter().find(|lease| lease.group_names().any(|it| it == names));
             self.streams
                 .entry(counter.clone())
                 .or_default()
                 .keys
-                .insert(lease_key(publisher, group));
+                .extend(lease.map(|lease| lease.key.clone()));
             let known =
                 view.groups.entry(counter).or_insert_with(|| (Arc::new(group.clone()), None));
             if *known.0 != *group {

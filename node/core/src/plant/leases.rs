@@ -17,6 +17,14 @@ pub struct Lease<'p> {
     pub reader_groups: Vec<(&'p Subscriber, &'p ReaderGroup)>,
 }
 
+impl<'p> Lease<'p> {
+    /// The connection's name and the group's: first the writer groups, then the reader groups.
+    pub fn group_names(&self) -> impl Iterator<Item = (&'p str, &'p str)> {
+        let writing = self.writer_groups.iter().map(|(it, group)| (&*it.name, &*group.name));
+        writing.chain(self.reader_groups.iter().map(|(it, group)| (&*it.name, &*group.name)))
+    }
+}
+
 /// Those that this node stands by for, or runs in mode none. They are sorted by key.
 pub fn leases<'p>(plant: &'p Plant, cell: &str, node: &str) -> Vec<Lease<'p>> {
     let mut leases = all_leases(plant);

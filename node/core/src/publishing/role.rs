@@ -8,15 +8,18 @@ use tokio::sync::watch;
 /// Deployments may bring ever new leases. Past this, the audit log gives a general reason.
 const PARTINGS_MAX: usize = 4096;
 
-/// What a node does for one writer group, and why.
+/// What a node does for the groups under one lease, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Role {
     pub activity: Activity,
-    /// The fencing token, while it holds the lease.
+    /// The fencing token, while it holds the lease. In mode none it is 0.
     pub token: Option<u64>,
     pub reason: String,
     /// Its sends keep failing, or did when it was last active.
     pub cannot_send: bool,
+    /// Why some groups of an active node are not at work, by `connection/group`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub blocked: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +57,11 @@ impl Roles {
                 }
                 Activity::Blocked => {
                     tracing::warn!(lease, role = "blocked", token, reason, "role changed")
+                }
+            }
+            for (group, reason) in &role.blocked {
+                if roles.get(lease).and_then(|before| before.blocked.get(group)) != Some(reason) {
+                    tracing::warn!(lease, group, reason, "a group is blocked");
                 }
             }
             roles.insert(lease.to_owned(), role);

@@ -1,6 +1,7 @@
 //! `plantmesh status`.
 
 mod changes;
+mod components;
 mod watch;
 
 use std::path::PathBuf;
@@ -44,6 +45,7 @@ fn render(status: &Status) -> String {
         Some(nodes(status)),
         sources(status),
         streams(status),
+        components::render(status),
         warnings(status),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")

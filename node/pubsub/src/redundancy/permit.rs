@@ -85,7 +85,7 @@ impl Claims {
 impl GroupClaims {
     /// The group's view of a lease that was acquired with its [`Claims`].
     pub fn permit<'a>(&'a self, lease: &'a mut dyn Lease) -> GroupPermit<'a> {
-        GroupPermit { claims: self, lease, was_asked: false }
+        GroupPermit { claims: self, lease }
     }
 
     /// The positions of its claims: the group's, each writer's and the nonce's.
@@ -106,14 +106,6 @@ impl GroupClaims {
 pub struct GroupPermit<'a> {
     claims: &'a GroupClaims,
     lease: &'a mut dyn Lease,
-    was_asked: bool,
-}
-
-impl GroupPermit<'_> {
-    /// Whether the group has tried to send. If not, it has learnt nothing of its output.
-    pub fn was_asked(&self) -> bool {
-        self.was_asked
-    }
 }
 
 impl Permit for GroupPermit<'_> {
@@ -126,7 +118,6 @@ impl Permit for GroupPermit<'_> {
     }
 
     fn authorise(&mut self, used: &[Counter]) -> Result<(), Denied> {
-        self.was_asked = true;
         let mut claims = [0; WRITERS_MAX + 2];
         let claims = claims.get_mut(..used.len()).ok_or(Denied::NumbersExhausted)?;
         for (claim, counter) in claims.iter_mut().zip(used) {

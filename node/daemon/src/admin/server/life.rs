@@ -113,9 +113,9 @@ impl From<DutyError> for Refusal {
     fn from(error: DutyError) -> Self {
         let status = match error {
             DutyError::Mesh(MemberError::NoSuchNode(_)) => StatusCode::NOT_FOUND,
-            DutyError::NoStandby { .. } | DutyError::Mesh(MemberError::LastNode(_)) => {
-                StatusCode::CONFLICT
-            }
+            DutyError::NoStandby { .. }
+            | DutyError::OnlyNode { .. }
+            | DutyError::Mesh(MemberError::LastNode(_)) => StatusCode::CONFLICT,
             DutyError::Mesh(
                 MemberError::StillLeaving(_) | MemberError::Quorum(QuorumError::Unknown),
             ) => FATE_UNKNOWN,

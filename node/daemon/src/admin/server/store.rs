@@ -11,9 +11,10 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use plantmesh_core::diagnostic::quoted;
+use plantmesh_core::runtime_state;
 use plantmesh_core::tokens::Role::{Admin, Operator, Viewer};
 use plantmesh_mesh::Mesh;
-use plantmesh_mesh::store::{Change, Quota, StoreError, Swap, VALUE_BYTES_MAX, prefix_of};
+use plantmesh_mesh::store::{Change, Quota, Store, StoreError, Swap, VALUE_BYTES_MAX, prefix_of};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -60,9 +61,17 @@ struct PrefixQuery {
 
 type Prefix = Result<Query<PrefixQuery>, QueryRejection>;
 
+/// Of the product's own keys, only PubSub's states and checkpoints are shown, and only on request.
+fn readable(mesh: &Mesh, key_or_prefix: &str) -> Store {
+    match key_or_prefix.starts_with(runtime_state::PREFIX) {
+        true => mesh.store().with_system_keys(),
+        false => mesh.store().clone(),
+    }
+}
+
 async fn read(State(mesh): Shared, key: Name) -> Result<Bytes, Refusal> {
     let Path(key) = key.map_err(Refusal::bad_request)?;
-    mesh.store().get(&key).await?.ok_or_else(|| {
+    readable(&mesh, &key).get(&key).await?.ok_or_else(|| {
         let message = format!("there is no key {}; `plantmesh kv list` shows all", quoted(&key));
         Refusal::new(StatusCode::NOT_FOUND, message)
     })
@@ -91,7 +100,8 @@ async fn delete(State(mesh): Shared, caller: Caller, key: Name) -> Result<Json<W
 
 async fn list(State(mesh): Shared, query: Prefix) -> Result<Json<Vec<Entry>>, Refusal> {
     let Query(PrefixQuery { prefix }) = query.map_err(Refusal::bad_request)?;
-    let listed = mesh.store().list(&prefix.unwrap_or_default()).await?.into_iter();
+    let prefix = prefix.unwrap_or_default();
+    let listed = readable(&mesh, &prefix).list(&prefix).await?.into_iter();
     Ok(Json(listed.map(|(key, value)| Entry { key, value: Value::new(Some(&value)) }).collect()))
 }
 
@@ -123,7 +133,8 @@ async fn watch(
             format!("this node has its limit of {WATCHERS_MAX} watchers; end one, or use another"),
         )
     })?;
-    let watch = mesh.store().watch(&prefix.unwrap_or_default());
+    let prefix = prefix.unwrap_or_default();
+    let watch = readable(&mesh, &prefix).watch(&prefix);
     let lines = futures_util::stream::unfold((watch, place), async |(mut watch, place)| {
         let Change { key, value } = watch.next().await;
         let line = serde_json::to_string(&Entry { key, value: Value::new(value.as_deref()) });
