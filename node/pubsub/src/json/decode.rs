@@ -187,7 +187,9 @@ fn writer(node: &Node) -> Read<(Option<u16>, Option<String>)> {
 /// open62541 writes the upper half alone, as in UADP.
 fn data_set_status(node: &Node) -> Read<StatusCode> {
     match (node, status(node)?) {
-        (Node::Number(_), StatusCode(half @ ..=0xFFFF)) => Ok(StatusCode(half << 16)),
+        (Node::Number(_) | Node::Text(_), StatusCode(half @ ..=0xFFFF)) => {
+            Ok(StatusCode(half << 16))
+        }
         (_, whole) => Ok(whole),
     }
 }

@@ -1,7 +1,7 @@
 //! Tells by its form whether a field is a DataValue, a Variant or a bare value, and reads it.
 
 use super::error::{Read, expected};
-use super::read_value::{Values, default_of, status, time};
+use super::read_value::{Values, default_of, is_nullable, status, time};
 use super::tree::Node;
 use crate::uadp::FieldEncoding;
 use crate::{Array, BuiltInType, DataValue, Value};
@@ -82,8 +82,10 @@ impl Values<'_> {
             _ => Err(expected("the id of a built-in type, from 0 to 25")),
         })?;
         let Some(built_in_type) = type_id.flatten() else { return Ok(Value::Null) };
+        let names_a_body = node.members().iter().any(|(name, _)| name == "Value" || name == "Body");
         match node.either(["Value", "Body"], |body| self.bare(body, Some(built_in_type)))? {
             Some(value) => reshaped(value, node),
+            None if names_a_body && !is_nullable(built_in_type) => Ok(Value::Null),
             None => Ok(default_of(built_in_type)),
         }
     }

@@ -19,10 +19,10 @@ pub(super) struct Values<'m> {
 }
 
 impl Values<'_> {
-    /// Null stands for the type's default.
+    /// Null stands for the type's default, where the type has a null.
     pub fn scalar(self, node: &Node, built_in_type: BuiltInType) -> Read<Value> {
         use BuiltInType as Type;
-        if matches!(node, Node::Null) {
+        if matches!(node, Node::Null) && is_nullable(built_in_type) {
             return Ok(default_of(built_in_type));
         }
         Ok(match built_in_type {
@@ -100,6 +100,11 @@ impl Values<'_> {
     }
 }
 
+/// Booleans and numbers have no null. Reading one as zero would make up a measurement.
+pub(super) fn is_nullable(built_in_type: BuiltInType) -> bool {
+    built_in_type > BuiltInType::Double
+}
+
 /// What the compact encoding leaves out: null where the type has one, and else zero.
 pub(super) fn default_of(built_in_type: BuiltInType) -> Value {
     let binary: &[u8] = match built_in_type {
@@ -153,7 +158,7 @@ fn status_code(node: &Node) -> Read<StatusCode> {
         None if text.starts_with("Good") => Some(0),
         None if text.starts_with("Uncertain") => Some(0x4000_0000),
         None if text.starts_with("Bad") => Some(0x8000_0000),
-        None => text.parse().ok(),
+        None => node.integer().ok(),
     });
     code.map(StatusCode).ok_or_else(|| expected("a StatusCode, such as {\"Code\": 2147483648}"))
 }

@@ -133,9 +133,14 @@ fn any_header_may_be_missing() {
 #[test]
 fn a_header_is_read_in_each_stack_s_spelling() {
     let header = |text: &str| data(text, None).data_sets.remove(0).header;
-    for status in
-        ["16384", "1073741824", r#""1073741824""#, r#"{"Code":1073741824}"#, r#""Uncertain""#]
-    {
+    for status in [
+        "16384",
+        r#""16384""#,
+        "1073741824",
+        r#""1073741824""#,
+        r#"{"Code":1073741824}"#,
+        r#""Uncertain""#,
+    ] {
         let read = header(&format!(r#"{{"SequenceNumber":4294967295,"Status":{status}}}"#));
         assert_eq!(read.status, Some(StatusCode(0x4000_0000)), "{status}");
         assert_eq!((read.kind, read.sequence_number), (MessageKind::KeepAlive, Some(u32::MAX)));
@@ -151,6 +156,8 @@ fn a_value_is_read_in_every_form() {
     for (text, declared, of_type, value) in [
         (r#"{"Body":7,"Type":6}"#, Some(Double), "Int32", json!(7)),
         (r#"{"UaType":6}"#, None, "Int32", json!(0)),
+        (r#"{"UaType":6,"Value":null}"#, None, "Null", json!(null)),
+        (r#"{"UaType":19.0,"Value":{"Code":7.0}}"#, None, "StatusCode", json!(7)),
         (r#"{"UaType":9,"Value":7}"#, None, "UInt64", json!("7")),
         (r#"{"Body":7}"#, None, "Double", json!(7.0)),
         (r#"{"Value":7,"Status":0}"#, Some(Int16), "Int16", json!(7)),
@@ -239,6 +246,7 @@ fn an_error_names_its_place() {
             "/a/Dimensions should be lengths that multiply to the number of items",
         ),
         (r#"{"MessageType":"ua-data"}"#, "/Messages should be present"),
+        (r#"{"a":{"UaType":11,"Value":[null]}}"#, "/a/Value/0 should be a number"),
         ("7", "the message should be an object or an array"),
         (r#"{"a":1,"a":2}"#, r#"not valid JSON: "a" appears twice at line 1 column 13"#),
     ] {
