@@ -20,8 +20,7 @@ fn ask(node: &Node, method: &str, path: &str) -> (u16, Value) {
 #[test]
 fn what_is_not_built_is_refused_and_changes_nothing() {
     let node = Node::new("a", &Machine::loopback());
-    for line in ["decode a.bin", "config set admin-certificate a.pem", "init --admin 0.0.0.0:7480"]
-    {
+    for line in ["config set admin-certificate a.pem", "init --admin 0.0.0.0:7480"] {
         let arguments: Vec<_> = line.split(' ').collect();
         node.plantmesh(&arguments).assert_refused(&["not available in this version"]);
     }

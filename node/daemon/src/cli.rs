@@ -1,6 +1,5 @@
 //! The command line as users type it.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
@@ -104,48 +103,8 @@ pub enum Command {
     Recover(recover::Args),
     /// Print a PubSub stream, with its gaps and duplicates
     Subscribe(subscribe::Args),
-    #[command(flatten)]
-    Planned(Planned),
-}
-
-/// The commands of later versions. They parse, so that they are refused as such and not as typos.
-pub struct Planned {
-    pub name: String,
-}
-
-const PLANNED: [&str; 1] = ["decode"];
-
-impl Subcommand for Planned {
-    fn augment_subcommands(command: clap::Command) -> clap::Command {
-        let anything = clap::Arg::new("arguments")
-            .num_args(0..)
-            .allow_hyphen_values(true)
-            .value_parser(clap::value_parser!(OsString));
-        command.subcommands(
-            PLANNED.map(|name| {
-                clap::Command::new(name).hide(true).disable_help_flag(true).arg(&anything)
-            }),
-        )
-    }
-
-    fn augment_subcommands_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_subcommands(command)
-    }
-
-    fn has_subcommand(name: &str) -> bool {
-        PLANNED.contains(&name)
-    }
-}
-
-impl clap::FromArgMatches for Planned {
-    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self { name: matches.subcommand_name().unwrap_or_default().to_owned() })
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
-        *self = Self::from_arg_matches(matches)?;
-        Ok(())
-    }
+    /// Show what one UADP or JSON message holds
+    Decode(crate::decode::Args),
 }
 
 /// The refusal of a command or flag that is not built yet.
@@ -176,9 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn a_planned_command_is_told_from_a_typo() {
-        let cli = parse("plantmesh decode message.bin --types Double --dir a").unwrap();
-        assert!(matches!(cli.command, Command::Planned(Planned { name }) if name == "decode"));
+    fn a_typo_gets_the_nearest_command() {
         let typo = parse("plantmesh stauts").err().unwrap();
         assert_eq!(typo.exit_code(), 2);
         assert!(typo.to_string().contains("'status'"));

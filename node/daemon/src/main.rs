@@ -6,6 +6,7 @@ mod admin;
 mod cli;
 mod commands;
 mod data_dir;
+mod decode;
 mod demo;
 mod demo_plc;
 mod durations;
@@ -75,10 +76,7 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Restore(args) => block_on(enrol::restore(args, &DataDir::locate(dir)?, json)),
         Command::Recover(args) => block_on(recover::run(args, dir, json)),
         Command::Subscribe(args) => subscribe::run(args, json),
-        Command::Planned(planned) => Err(cli::not_available(
-            &format!("plantmesh {}", planned.name),
-            "`plantmesh --help` lists the available commands",
-        )),
+        Command::Decode(args) => decode::run(args, json),
     }
 }
 

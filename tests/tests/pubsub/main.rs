@@ -1,5 +1,6 @@
 //! PubSub through real processes: formats, redundancy modes, subscribers, security and keys.
 
+mod decode;
 mod metadata_versions;
 mod multicast;
 mod plant_file;

@@ -3,7 +3,7 @@
 mod keys;
 mod listener;
 mod summary;
-mod text;
+pub mod text;
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use plantmesh_pubsub::BuiltInType;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{durations, terminal};
-use keys::Keys;
+pub use keys::Keys;
 pub use listener::{Listener, Options};
 use summary::Summary;
 

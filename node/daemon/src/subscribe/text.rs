@@ -69,7 +69,7 @@ pub fn reason(dropped: &Dropped) -> String {
 }
 
 /// A name is announced once and printed often, so a long one is cut.
-fn short(name: &str) -> String {
+pub fn short(name: &str) -> String {
     match name.char_indices().nth(NAME_CHARS_MAX) {
         Some((end, _)) => printable(&name[..end]) + "…",
         None => printable(name),
@@ -85,7 +85,7 @@ pub fn span(span: Duration) -> String {
     format!("{} ms", span.as_millis())
 }
 
-fn data_value(data: &DataValue) -> String {
+pub fn data_value(data: &DataValue) -> String {
     match data.status {
         good if good.is_good() => value(&data.value),
         bad if bad.is_bad() => status(bad),
