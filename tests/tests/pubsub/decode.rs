@@ -101,6 +101,11 @@ fn types_are_fitted_to_raw_fields_or_refused() {
     raw(padded, "String,UInt16").assert_refused(&["several ways", "String(2),", "String(3),"]);
     assert_eq!(values(&raw(padded, "String(3),UInt16")), json!([["a", 42]]));
 
+    // Many of these bytes could pass for the header of another DataSetMessage.
+    let every_byte = [vec![0x01, 0x03], Vec::from_iter((0..=255).cycle().take(4000))].concat();
+    let long = decode_bytes(every_byte, &["--json", "--types", &["Byte"; 4000].join(",")]);
+    assert_eq!(values(&long)[0].as_array().unwrap().len(), 4000);
+
     let guessed = decode(&vector("raw_arrays.bin"), &["--types", "Float,String,UInt16"]);
     assert!(guessed.stderr.contains("Float[],String[],UInt16"), "{}", guessed.stderr);
     assert_eq!(raw(matrix, "Real").status.code(), Some(2));

@@ -16,12 +16,17 @@ use crate::terminal;
 
 /// What each assumption costs. Zeros at the end are the least surprising.
 const TRAILING_ZEROS: u32 = 1;
-const ARRAY_OR_PADDED_STRING: u32 = 2;
-const MATRIX: u32 = 3;
+/// Another DataSetMessage in the middle of a list, with the same flags as the first or with others.
+const LIKE_HEADER: u32 = 2;
+const OTHER_HEADER: u32 = 3;
+const ARRAY_OR_PADDED_STRING: u32 = 3;
+const MATRIX: u32 = 4;
 
 /// Bounds time and memory. It counts the bytes that are read, and a few for each attempt.
 const EFFORT_MAX: usize = 8 << 20;
 const EFFORT_PER_ATTEMPT: usize = 16;
+/// An attempt that fails may have looked at all the bytes that are left.
+const UNREAD_BYTES_PER_EFFORT: usize = 8;
 /// More than one way to a position is followed, so that an ambiguity shows.
 const WAYS_PER_POSITION_MAX: u8 = 4;
 
@@ -37,7 +42,7 @@ pub fn resolve(messages: Vec<DataSetMessage>, types: &Types) -> Result<Vec<Resol
     if bodies.is_empty() {
         return Ok(messages.into_iter().map(Resolved::from).collect());
     }
-    let mut search = Search::new(bodies, types, messages[0].writer_id.is_none());
+    let mut search = Search::new(bodies, types, &messages[0]);
     let ends = search.run();
     let mut readings = ends.iter().map(|&end| search.reading(end, &messages));
     let Some(reading) = readings.next() else {
@@ -116,6 +121,7 @@ struct Search<'a> {
     has_one_list: bool,
     /// Without a payload header, the one body also holds the DataSetMessages after it.
     is_unlisted: bool,
+    first_flags: Option<u8>,
     steps: Vec<Step>,
     /// Cost, the step that it follows, and what to try.
     pending: BinaryHeap<Reverse<(u32, usize, Attempt)>>,
@@ -123,13 +129,14 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(bodies: Vec<&'a [u8]>, given: &'a Types, is_unlisted: bool) -> Self {
+    fn new(bodies: Vec<&'a [u8]>, given: &'a Types, first: &DataSetMessage) -> Self {
         let marked = |list: &'a Vec<_>| (1..).zip(list).map(|(nth, it)| (it, nth == list.len()));
         Self {
             bodies,
             types: given.0.iter().flat_map(marked).collect(),
             has_one_list: given.0.len() == 1,
-            is_unlisted,
+            is_unlisted: first.writer_id.is_none(),
+            first_flags: first.encode(None).ok().and_then(|bytes| bytes.first().copied()),
             steps: Vec::new(),
             pending: BinaryHeap::new(),
             effort: 0,
@@ -167,8 +174,13 @@ impl<'a> Search<'a> {
         let is_after_field = matches!(step.found, Found::Field(..));
         let list_has_ended = is_after_field && self.types[next_type - 1].1;
         if list_has_ended || is_after_field && self.has_one_list {
-            let has_zeros = self.bodies[body].get(offset) == Some(&0);
-            plan(if has_zeros { TRAILING_ZEROS } else { 0 }, Attempt::EndOfMessage);
+            let assumed = match self.bodies[body].get(offset) {
+                Some(0) if list_has_ended => TRAILING_ZEROS,
+                Some(flags) if !list_has_ended && self.first_flags == Some(*flags) => LIKE_HEADER,
+                Some(_) if !list_has_ended => OTHER_HEADER,
+                _ => 0,
+            };
+            plan(assumed, Attempt::EndOfMessage);
         }
         if !list_has_ended && body < self.bodies.len() {
             plan(0, Attempt::AsGiven);
@@ -200,7 +212,10 @@ impl<'a> Search<'a> {
                 FieldMetaData { max_string_length: limit, ..given() }
             }
         };
-        let (value, size) = field.read_raw(rest).ok()?;
+        let Ok((value, size)) = field.read_raw(rest) else {
+            self.effort += rest.len() / UNREAD_BYTES_PER_EFFORT;
+            return None;
+        };
         self.effort += size;
         match (attempt, &value) {
             (Attempt::PaddedString { limit }, _) => {
@@ -223,7 +238,7 @@ impl<'a> Search<'a> {
     /// The types begin again once they are used up.
     fn end_of_message(&mut self, at: Position, rest: &[u8]) -> Option<(Found, Position)> {
         let padding = rest.iter().take_while(|&&byte| byte == 0).count();
-        self.effort += padding / EFFORT_PER_ATTEMPT;
+        self.effort += rest.len() / UNREAD_BYTES_PER_EFFORT;
         let next_type = at.next_type % self.types.len();
         let mut after = Position { body: at.body + 1, offset: 0, next_type };
         if padding < rest.len() {
