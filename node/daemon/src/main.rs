@@ -75,7 +75,7 @@ fn dispatch(Cli { command, dir, json }: Cli) -> Result<()> {
         Command::Backup(args) => backup::run(args, dir, json),
         Command::Restore(args) => block_on(enrol::restore(args, &DataDir::locate(dir)?, json)),
         Command::Recover(args) => block_on(recover::run(args, dir, json)),
-        Command::Subscribe(args) => subscribe::run(args, json),
+        Command::Subscribe(args) => subscribe::run(args, dir, json),
         Command::Decode(args) => decode::run(args, json),
     }
 }

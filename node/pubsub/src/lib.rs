@@ -1,9 +1,7 @@
-//! OPC UA PubSub (Part 14) codecs, and writer and reader state, without I/O.
+//! Start from [`GroupWriter`] to publish and from [`reader::GroupReader`] to subscribe. The codecs
+//! are [`uadp`] and [`json`], and [`redundancy`] has the traits for replicas and keys.
 //!
-//! A publisher calls a [`GroupWriter`] once in each interval. A subscriber decodes with
-//! [`uadp::Message::decode`] and drops repeats with a [`SequenceTracker`]. The caller owns the
-//! socket and the clock.
-
+#![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
 mod binary;

@@ -12,7 +12,7 @@ use plantmesh_pubsub::uadp::{
 use plantmesh_pubsub::{
     BuiltInType, DataSetMetaData, FieldMetaData, PublisherId, StatusCode, Value as Variant,
 };
-use plantmesh_tests::{Machine, Output, Port, Process, wait_until};
+use plantmesh_tests::{Machine, Node, Output, Port, Process, wait_for, wait_until};
 use serde_json::{Value, json};
 
 /// The command, and a socket that plays the publisher.
@@ -220,6 +220,43 @@ fn a_secured_stream_is_read_with_its_key_and_all_else_is_counted() {
     let keyless = Session::start("1", &[]);
     keyless.send([first, datagram(1)]);
     assert_shown(keyless.process.finish().success(), &["it is secured; give --key-data"]);
+}
+
+#[test]
+fn the_keys_of_a_security_group_come_from_the_node_also_after_they_change() {
+    let machine = Machine::loopback();
+    let mut node = Node::new("a", &machine);
+    node.init("relaxed");
+    node.start();
+    let plant = machine.scratch.write("plant.toml", "[[security-group]]\nname = \"line1\"\n");
+    node.plantmesh(&["deploy", &plant]).success();
+    let key_above = |past: u32| {
+        wait_for("a new key", || {
+            let export = node.plantmesh(&["keys", "export", "line1", "--json"]).stdout;
+            let first = &serde_json::from_str::<Value>(&export).ok()?["keys"][0];
+            let data = hex::decode(first["key_data"].as_str()?).unwrap();
+            let key = Key::new(Policy::Aes256Ctr, first["token"].as_u64()? as u32, &data).unwrap();
+            (key.token_id() > past).then_some(key)
+        })
+    };
+    let first = key_above(0);
+    let unknown = ["subscribe", "opc.udp://127.0.0.1:0", "--security-group", "line2"];
+    node.plantmesh(&unknown).assert_refused(&["line2"]);
+
+    let mut session = Session::start(
+        "2",
+        &["--security-group", "line1", "--dir", node.dir.to_str().unwrap(), "--json"],
+    );
+    session.send([secured(&first, 1)]);
+    wait_until("the first message", || session.process.log().contains("first message"));
+    node.plantmesh(&["keys", "invalidate", "line1"]).success();
+    let second = secured(&key_above(first.token_id()), 2);
+    wait_until("it to fetch the new key", || {
+        // The port closes when it ends.
+        _ = session.socket.send(&second);
+        session.process.has_ended()
+    });
+    assert_eq!(session.process.finish().json::<Value>()["writers"][0]["values"][0]["value"], 2);
 }
 
 #[test]

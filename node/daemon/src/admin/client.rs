@@ -36,7 +36,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const REPLY_BYTES_MAX: u64 = 128 << 20;
 
 /// The flags of every command that talks to a running node.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Node options")]
 pub struct Target {
     /// The node's admin API, such as http://127.0.0.1:7480 [default: from the data directory]

@@ -11,11 +11,12 @@ use plantmesh_pubsub::reader::{
     Event, GroupReader, GroupReaderConfig, ReaderConfig, ReaderSecurity, STREAMS_MAX,
 };
 use plantmesh_pubsub::security::SecurityMode;
-use plantmesh_pubsub::uadp::{Content, Message, NetworkHeader, Probe};
+use plantmesh_pubsub::uadp::{Content, Envelope, Message, NetworkHeader, Probe};
 use plantmesh_pubsub::{BuiltInType, DataSetMetaData, PublisherId};
 
 use super::keys::Keys;
 use crate::adapters::udp::{self, UdpOutput};
+use crate::terminal;
 
 /// So that a probe fits one Ethernet frame.
 const WRITERS_PER_PROBE: usize = 128;
@@ -96,7 +97,13 @@ impl Listener {
             received => received?,
         };
         let at = Instant::now();
-        let events = self.reader.receive(&self.buffer[..length], &self.keys, at - self.bound_at);
+        let datagram = &self.buffer[..length];
+        if let Ok(Envelope { security: Some(security), .. }) = Envelope::read(datagram)
+            && let Err(error) = self.keys.catch_up_with(security.token_id)
+        {
+            terminal::note(format_args!("Cannot fetch newer keys: {error:#}"));
+        }
+        let events = self.reader.receive(datagram, &self.keys, at - self.bound_at);
         let stream = events.iter().find_map(|event| match event {
             Event::Accepted(accepted) => Some(&accepted.stream),
             Event::Dropped(dropped) => dropped.stream.as_ref().map(|(_, stream)| stream),

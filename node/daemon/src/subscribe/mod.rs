@@ -6,6 +6,7 @@ mod summary;
 pub mod text;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use anyhow::{Context, Result};
 use plantmesh_pubsub::BuiltInType;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::admin::client::Target;
 use crate::{durations, terminal};
 pub use keys::Keys;
 pub use listener::{Listener, Options};
@@ -51,24 +53,31 @@ pub struct Args {
     /// Read a secured stream with this key: signing key, encrypting key and key nonce, joined
     #[arg(long, value_name = "HEX")]
     key_data: Option<String>,
+    /// Read a secured stream with the keys that the running node has for this security group
+    #[arg(long, value_name = "NAME", conflicts_with = "key_data")]
+    security_group: Option<String>,
+
+    #[command(flatten)]
+    target: Target,
 }
 
 /// Blocks until the stream has been followed for as long as asked, or until Ctrl-C.
-pub fn run(args: Args, json: bool) -> Result<()> {
+pub fn run(args: Args, dir: Option<PathBuf>, json: bool) -> Result<()> {
     let interrupted = watch_for_interrupt().context("cannot watch for Ctrl-C")?;
-    let options = Options {
-        interface: args.interface.clone(),
-        keep_alive: args.keep_alive,
-        types: args.types.clone(),
-        keys: args.key_data.as_deref().map(Keys::from_hex).transpose()?.unwrap_or_default(),
+    let keys = match (&args.key_data, args.security_group.clone()) {
+        (Some(hex), _) => Keys::from_hex(hex)?,
+        (None, Some(name)) => Keys::from_node(args.target.clone().client(dir)?, name)?,
+        (None, None) => Keys::None,
     };
-    let listener = Listener::bind(&args.stream, options)?;
+    let (interface, types) = (args.interface.clone(), args.types.clone());
+    let options = Options { interface, keep_alive: args.keep_alive, types, keys };
+    let mut listener = Listener::bind(&args.stream, options)?;
     terminal::note(format_args!("Listening on {}. Ctrl-C ends.", listener.address()?));
     let printed = if json {
-        follow(listener, &args, &interrupted, &mut io::stderr())
+        follow(&mut listener, &args, &interrupted, &mut io::stderr())
             .and_then(|summary| writeln!(io::stdout(), "{:#}", summary.to_json()))
     } else {
-        follow(listener, &args, &interrupted, &mut io::stdout())
+        follow(&mut listener, &args, &interrupted, &mut io::stdout())
             .and_then(|summary| writeln!(io::stdout(), "\n{summary}"))
     };
     match printed {
@@ -78,7 +87,7 @@ pub fn run(args: Args, json: bool) -> Result<()> {
 }
 
 fn follow(
-    mut listener: Listener,
+    listener: &mut Listener,
     args: &Args,
     interrupted: &AtomicBool,
     out: &mut impl Write,

@@ -60,7 +60,7 @@ pub fn metadata(metadata: &DataSetMetaData) -> String {
 /// Why something was dropped, and what to do about it.
 pub fn reason(dropped: &Dropped) -> String {
     match (dropped.cause, dropped.error) {
-        (DropCause::Secured, _) => "it is secured; give --key-data".into(),
+        (DropCause::Secured, _) => "it is secured; give --key-data or --security-group".into(),
         (cause @ DropCause::NoMetadata, _) => format!("{cause}; give --probe or --types"),
         (cause @ DropCause::Mismatch, _) => format!("{cause}; check --types"),
         (_, Some(error)) => error.to_string(),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::SequenceNumber;
+use crate::{SequenceNumber, Verdict};
 
 /// A datagram may be overtaken by this many others of its publisher.
 pub const REORDER_WINDOW: usize = 256;
@@ -36,10 +36,18 @@ pub(super) struct Marks {
 /// The highest marks of the messages that have left the window.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Floor {
-    counter: u32,
+    counters: Unused,
     time: Option<i64>,
     /// For as long as every message has had the same counter, as with open62541.
     stuck: Option<Stuck>,
+}
+
+/// A run of counters that no accepted message has had. It only shrinks, so a counter that wraps or
+/// starts afresh cannot make an old message look new.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Unused {
+    after: u32,
+    length: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,8 +59,9 @@ struct Stuck {
 impl Floor {
     /// Leaves room for what the first message may have overtaken.
     fn below(first: &Marks) -> Self {
+        let after = first.counter.wrapping_sub(REORDER_WINDOW as u32 + 1);
         Self {
-            counter: first.counter.wrapping_sub(REORDER_WINDOW as u32 + 1),
+            counters: Unused { after, length: u32::MAX },
             time: first.time.map(|time| time.saturating_sub(FIRST_TIME_SLACK)),
             stuck: Some(Stuck { counter: first.counter, sequences: BTreeMap::new() }),
         }
@@ -64,7 +73,7 @@ impl Floor {
     }
 
     fn is_below(&self, marks: &Marks) -> bool {
-        if marks.counter.after(self.counter).is_newer() || self.is_before_time_of(marks) {
+        if self.counters.admits(marks.counter) || self.is_before_time_of(marks) {
             return true;
         }
         let Some(stuck) = self.stuck.as_ref().filter(|stuck| stuck.counter == marks.counter) else {
@@ -83,28 +92,50 @@ impl Floor {
     }
 
     fn raise(&mut self, marks: &Marks) {
-        self.raise_to(marks.counter, marks.time);
+        self.counters.take(marks.counter);
+        self.time = self.time.max(marks.time);
         self.stuck.take_if(|stuck| stuck.counter != marks.counter);
         if let Some((stuck, (writer, number))) = self.stuck.as_mut().zip(marks.sequence) {
             stuck.raise(writer, number);
         }
     }
 
-    fn raise_to(&mut self, counter: u32, time: Option<i64>) {
-        if counter.after(self.counter).is_newer() {
-            self.counter = counter;
-        }
-        self.time = self.time.max(time);
-    }
-
     fn merge(&mut self, other: &Self) {
-        self.raise_to(other.counter, other.time);
+        self.counters = self.counters.shared_with(other.counters);
+        self.time = self.time.max(other.time);
         match self.stuck.as_mut().zip(other.stuck.as_ref()) {
             Some((own, other)) if own.counter == other.counter => {
                 other.sequences.iter().for_each(|(&writer, &number)| own.raise(writer, number));
             }
             _ => self.stuck = None,
         }
+    }
+}
+
+impl Unused {
+    /// From 1, if the counter lies in the run.
+    fn place_of(self, counter: u32) -> Option<u32> {
+        Some(counter.wrapping_sub(self.after)).filter(|place| (1..=self.length).contains(place))
+    }
+
+    fn admits(self, counter: u32) -> bool {
+        counter.after(self.after).is_newer() && self.place_of(counter).is_some()
+    }
+
+    /// Keeps the part after the counter, unless the counter comes from behind.
+    fn take(&mut self, counter: u32) {
+        match self.place_of(counter) {
+            Some(place) if counter.after(self.after) == Verdict::Old => self.length = place - 1,
+            Some(place) => *self = Self { after: counter, length: self.length - place },
+            None => {}
+        }
+    }
+
+    fn shared_with(self, other: Self) -> Self {
+        let is_other_later = other.after.after(self.after).is_newer();
+        let (earlier, later) = if is_other_later { (self, other) } else { (other, self) };
+        let left = earlier.length.saturating_sub(later.after.wrapping_sub(earlier.after));
+        Self { length: later.length.min(left), ..later }
     }
 }
 

@@ -41,6 +41,25 @@ fn weaker_input_is_refused_and_teaches_nothing() {
 proptest! {
     #![proptest_config(seeded(24))]
 
+    /// As when a publisher without a lease store draws its first nonce at each start.
+    #[test]
+    fn counters_that_start_anywhere_never_make_an_old_message_new(starts: [u32; 12]) {
+        let (mut subscriber, mut sent) = (Subscriber::secured(), Vec::new());
+        for (run, start) in (1..).zip(starts) {
+            let fresh = at_ms(run, counted(1, start));
+            prop_assert!(subscriber.verdict(&fresh).is_ok());
+            sent.push(fresh);
+            // Fingerprints would hide a fault of the floor, and a successor has none.
+            let checkpoint = subscriber.group.checkpoint();
+            subscriber = Subscriber::secured();
+            subscriber.group.restore(&checkpoint, subscriber.now);
+            subscriber.wait_ms(LONG_SILENCE_MS);
+            for old in &sent {
+                prop_assert_eq!(subscriber.verdict(old), Err(Replayed));
+            }
+        }
+    }
+
     #[test]
     fn every_cut_and_every_altered_byte_is_counted_and_changes_nothing_else(
         counter: u32,
