@@ -4,5 +4,6 @@ mod decode;
 mod metadata_versions;
 mod multicast;
 mod plant_file;
+mod publishing;
 mod subscribe;
 mod wire;
