@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use plantmesh_core::Node;
-use plantmesh_core::plant::Source;
+use plantmesh_core::plant::{KeyService, SecurityGroup, Source};
 use plantmesh_core::ports::{Destination, Dispatch, Input, Output, Ports};
+use plantmesh_core::security_groups::Grant;
 use plantmesh_core::tags::{Granted, SourceTags};
 use plantmesh_mesh::system::{FileDisk, Quic, Threads};
 use plantmesh_mesh::{Identity, Mesh, NodeOptions, Profile, Storage, Timing, found};
@@ -67,6 +68,14 @@ impl Ports for TimedPorts {
 
     fn open_dispatch(&self, _: &str) -> Box<dyn Dispatch> {
         unreachable!("the plant has no subscriber")
+    }
+
+    fn pull_keys(
+        &self,
+        _: &SecurityGroup,
+        _: &KeyService,
+    ) -> BoxFuture<'static, Result<Grant, String>> {
+        unreachable!("the plant has no outside key service")
     }
 }
 
