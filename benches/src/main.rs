@@ -5,6 +5,7 @@ mod api;
 mod audit;
 mod browse;
 mod cas;
+mod codec;
 mod commands;
 mod deploy;
 mod gossip;
@@ -28,6 +29,8 @@ enum Benchmark {
     Takeover(takeover::Args),
     /// The CPU time and allocations of one message, beside a bare send (T4)
     Publish(publish::Args),
+    /// The time to encode and to decode one message (T5)
+    Codec,
     /// Durable compare-and-swap, beside etcd (T6)
     Cas(cas::Args),
     /// How soon an eventual write reaches every node, beside Serf (T7)
@@ -63,6 +66,7 @@ fn main() {
     match Benchmark::parse() {
         Benchmark::Takeover(args) => takeover::run(&args),
         Benchmark::Publish(args) => publish::run(&args),
+        Benchmark::Codec => codec::run(),
         Benchmark::Cas(args) => cas::run(&args),
         Benchmark::Spread(args) => gossip::run(&gossip::Args { kills: 0, ..args }),
         Benchmark::Detect(args) => gossip::run(&gossip::Args { writes: 0, ..args }),

@@ -1,5 +1,7 @@
 //! The binary form of Variants and of the built-in types that have members.
 
+use std::mem;
+
 use crate::binary::{Binary, Decoded, Decoder, Encoded, Encoder, binary, flag};
 use crate::{
     Array, BuiltInType, DataValue, DecodeError, DiagnosticInfo, ExpandedNodeId, ExtensionBody,
@@ -60,6 +62,24 @@ macro_rules! numbers {
                     _ => return false,
                 }
                 true
+            }
+
+            /// Becomes the next Variant and returns true if that is a number, or does nothing.
+            #[inline(always)]
+            pub(crate) fn read_if_number(&mut self, input: &mut Decoder) -> bool {
+                let Some((&mask, after_mask)) = input.rest.split_first() else { return false };
+                $(if mask == BuiltInType::$name as u8 {
+                    let Some((&bytes, rest)) = after_mask.split_first_chunk() else { return false };
+                    input.rest = rest;
+                    let new = Self::$name(<$number>::from_le_bytes(bytes));
+                    // A field is mostly new or keeps its type, and then there is nothing to drop.
+                    match self {
+                        Self::Null | Self::$name(_) => mem::forget(mem::replace(self, new)),
+                        _ => *self = new,
+                    }
+                    return true;
+                })*
+                false
             }
         }
     };

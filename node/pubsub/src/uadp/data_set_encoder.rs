@@ -127,7 +127,7 @@ impl DataSetEncoder {
         if let (Some(status), Some(position)) = (self.raw_status(), self.status_position()) {
             self.out.fill_u16(position, status.into())?;
         }
-        pad_to(configured_size, self.start, &mut self.out)?;
+        pad_to(configured_size, self.header.kind, self.start, &mut self.out)?;
         Ok(self.start..self.out.bytes.len())
     }
 

@@ -148,6 +148,15 @@ fn encode_data_sets<'a>(
     let writer_ids: Vec<u16> = data_sets.iter().filter_map(|set| set.writer_id).collect();
     encoder.data_sets_with(header, &writer_ids, data_sets.len(), seal, |place, out| {
         let slot = Slot { place, writer_id: data_sets[place].writer_id };
-        data_sets[place].write(slot.layout_among(layouts), out)
+        let layout = slot.layout_among(layouts);
+        let has_size = slot.writer_id.is_some()
+            || place + 1 == data_sets.len()
+            || layout.is_some_and(|layout| layout.configured_size != 0);
+        if !has_size && !data_sets[place].shows_its_end() {
+            return Err(EncodeError::Inconsistent(
+                "without a payload header, no reader would find the end of a DataSetMessage",
+            ));
+        }
+        data_sets[place].write(layout, out)
     })
 }

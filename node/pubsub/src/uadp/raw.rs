@@ -162,7 +162,8 @@ fn read_item(field: &FieldMetaData, input: &mut Decoder) -> Decoded<Value> {
     Ok(value)
 }
 
-/// A matrix starts with one length for each dimension, as open62541 has it.
+/// A matrix starts with one length for each dimension, as open62541 has it. Part 6 would put the
+/// number of dimensions before them.
 fn read_array(rank: usize, field: &FieldMetaData, input: &mut Decoder) -> Decoded<Value> {
     let (items, dimensions) = if rank == 1 {
         (input.get_array(|input| read_item(field, input))?, None)

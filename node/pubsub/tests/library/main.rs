@@ -6,4 +6,6 @@ mod json_properties;
 mod properties;
 mod reader;
 mod sequence;
+mod uadp_forms;
+mod uadp_samples;
 mod vectors;

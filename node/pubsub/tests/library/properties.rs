@@ -1,195 +1,150 @@
-//! The codec on generated messages and on damaged bytes.
+//! The UADP codec on generated messages and on damaged bytes.
 
 use plantmesh_pubsub::uadp::*;
 use plantmesh_pubsub::*;
 use proptest::collection::vec;
-use proptest::option::of as maybe;
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-fn text() -> impl Strategy<Value = String> {
-    vec(any::<char>(), 0..4).prop_map(String::from_iter)
-}
+use crate::uadp_samples::{keys, network_message, raw_field, signed_message, unsigned_message};
 
-fn time() -> impl Strategy<Value = Option<DateTime>> {
-    maybe(any::<i64>().prop_map(DateTime))
-}
-
-fn node_id() -> impl Strategy<Value = NodeId> {
-    let identifier = prop_oneof![
-        select(&[0, 255, 256, 65_535, 65_536, u32::MAX]).prop_map(Identifier::Numeric),
-        text().prop_map(Identifier::String),
-        any::<u128>().prop_map(|id| Identifier::Guid(Guid(id))),
-        vec(any::<u8>(), 0..4).prop_map(Identifier::Opaque),
-    ];
-    (select(&[0, 1, 255, 256]), identifier)
-        .prop_map(|(namespace, identifier)| NodeId { namespace, identifier })
-}
-
-fn scalar() -> impl Strategy<Value = Value> {
-    let body = prop_oneof![
-        Just(ExtensionBody::None),
-        vec(any::<u8>(), 0..4).prop_map(ExtensionBody::Binary),
-        text().prop_map(ExtensionBody::Xml),
-    ];
-    prop_oneof![
-        Just(Value::Null),
-        any::<bool>().prop_map(Value::Boolean),
-        any::<i16>().prop_map(Value::Int16),
-        any::<u64>().prop_map(Value::UInt64),
-        any::<f64>().prop_map(Value::Double),
-        maybe(text().prop_map_into()).prop_map(Value::String),
-        maybe(vec(any::<u8>(), 0..4).prop_map_into()).prop_map(Value::ByteString),
-        node_id().prop_map_into().prop_map(Value::NodeId),
-        (node_id(), maybe(text()), 0..2_u32).prop_map(|(node_id, namespace_uri, server_index)| {
-            Value::ExpandedNodeId(ExpandedNodeId { node_id, namespace_uri, server_index }.into())
-        }),
-        (maybe(text()), maybe(text()))
-            .prop_map(|(locale, text)| Value::LocalizedText(LocalizedText { locale, text }.into())),
-        (node_id(), body).prop_map(|(type_id, body)| {
-            Value::ExtensionObject(ExtensionObject { type_id, body }.into())
-        }),
-        any::<[Option<i32>; 2]>().prop_map(|[locale, localized_text]| {
-            let inner = Some(Box::default());
-            let info = DiagnosticInfo { locale, localized_text, inner, ..Default::default() };
-            Value::DiagnosticInfo(info.into())
-        }),
-    ]
-}
-
-fn value() -> impl Strategy<Value = Value> {
-    scalar().prop_recursive(3, 12, 3, |inner| {
-        let matrix = (inner.clone(), 0..3_u32, 0..3_u32).prop_map(|(item, rows, columns)| {
-            let item_type = item.built_in_type().filter(|_| !matches!(item, Value::Array(_)));
-            let items = vec![item; (rows * columns) as usize];
-            Array::new(
-                item_type.unwrap_or(BuiltInType::Variant),
-                Some(items),
-                Some(vec![rows, columns]),
-            )
-        });
-        let mixed = maybe(vec(inner.clone(), 0..3))
-            .prop_map(|items| Array::new(BuiltInType::Variant, items, None));
-        prop_oneof![
-            prop_oneof![matrix, mixed].prop_map(|array| Value::Array(array.unwrap().into())),
-            data_value(inner).prop_map_into().prop_map(Value::DataValue),
-        ]
-    })
-}
-
-fn data_value(value: impl Strategy<Value = Value>) -> impl Strategy<Value = DataValue> {
-    (value, any::<Option<u32>>(), time(), time(), any::<[Option<u16>; 2]>()).prop_map(
-        |(value, status, source_timestamp, server_timestamp, picoseconds)| DataValue {
-            value,
-            status: StatusCode(status.unwrap_or(0)),
-            source_timestamp,
-            source_picoseconds: picoseconds[0],
-            server_timestamp,
-            server_picoseconds: picoseconds[1],
-        },
-    )
-}
-
-prop_compose! {
-    fn data_set()(
-        kind in select(&[
-            MessageKind::KeyFrame, MessageKind::DeltaFrame, MessageKind::Event, MessageKind::KeepAlive,
-        ]),
-        encoding in select(&[FieldEncoding::Variant, FieldEncoding::DataValue]),
-        [sequence_number, picoseconds, status] in any::<[Option<u16>; 3]>(),
-        [major_version, minor_version] in any::<[Option<u32>; 2]>(),
-        timestamp in time(),
-        values in vec(data_value(value()), 0..3),
-    ) -> DataSetMessage {
-        let step = if kind == MessageKind::DeltaFrame { 300 } else { 1 };
-        let field = |(index, data): (u16, DataValue)| match encoding {
-            FieldEncoding::Variant => Field { index, data: data.value.into() },
-            _ => Field { index, data },
-        };
-        let fields = (0..).step_by(step).zip(values).filter(|_| kind.has_fields()).map(field);
-        let header = DataSetHeader {
-            kind, encoding, sequence_number, timestamp, picoseconds, status, major_version,
-            minor_version,
-        };
-        DataSetMessage { writer_id: None, header, fields: fields.collect(), undecoded: None }
-    }
-}
-
-prop_compose! {
-    fn message()(
-        publisher_id in maybe(prop_oneof![
-            any::<u8>().prop_map(PublisherId::Byte),
-            any::<u16>().prop_map(PublisherId::UInt16),
-            any::<u32>().prop_map(PublisherId::UInt32),
-            any::<u64>().prop_map(PublisherId::UInt64),
-            text().prop_map(PublisherId::String),
-        ]),
-        data_set_class_id in maybe(any::<u128>().prop_map(Guid)),
-        group in any::<Option<([Option<u16>; 3], Option<u32>)>>(),
-        timestamp in time(),
-        [picoseconds, writer_id] in any::<[Option<u16>; 2]>(),
-        promoted_fields in maybe(vec(scalar(), 0..3)),
-        mut data_sets in vec(data_set(), 1..4),
-    ) -> NetworkMessage {
-        for (place, data_set) in (0..).zip(&mut data_sets) {
-            data_set.writer_id = writer_id.map(|first| first.wrapping_add(place));
-        }
-        let group = group.map(|(numbers, group_version)| {
-            let [writer_group_id, network_message_number, sequence_number] = numbers;
-            GroupHeader { writer_group_id, group_version, network_message_number, sequence_number }
-        });
-        let header = NetworkHeader {
-            publisher_id, data_set_class_id, group, timestamp, picoseconds, promoted_fields,
-        };
-        NetworkMessage { header, data_sets }
-    }
+fn cases(cases: u32) -> ProptestConfig {
+    let rng_seed = RngSeed::Fixed(14);
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
 }
 
 /// Whatever is accepted must have a stable encoding. Bytes are compared, as NaN differs from itself.
-fn check_any_bytes(bytes: &[u8]) {
-    let Ok(message) = NetworkMessage::decode(bytes) else { return };
-    let encoded = message.encode().unwrap();
-    // Without a payload header, a message marked as not valid is written like padding.
-    if message.data_sets.iter().all(|data_set| data_set.header.kind != MessageKind::Invalid) {
-        assert_eq!(NetworkMessage::decode(&encoded).unwrap().encode().unwrap(), encoded);
+fn check_any_bytes(bytes: &[u8], layouts: &[Layout]) {
+    let recode = |bytes: &[u8]| {
+        Message::decode(bytes, &[], layouts).map(|message| message.encode(&[], layouts).unwrap())
+    };
+    if let Ok(encoded) = recode(bytes) {
+        assert_eq!(recode(&encoded), Ok(encoded));
+    }
+}
+
+fn raw_key_frame(fields: Vec<(Value, FieldMetaData)>) -> (DataSetMessage, DataSetMetaData) {
+    let (values, fields): (Vec<_>, _) = fields.into_iter().unzip();
+    let numbered = (0..).zip(values).map(|(index, value)| Field { index, data: value.into() });
+    let header = DataSetHeader { encoding: FieldEncoding::RawData, ..Default::default() };
+    let message = DataSetMessage { header, fields: numbered.collect(), ..Default::default() };
+    (message, DataSetMetaData { fields, ..Default::default() })
+}
+
+proptest! {
+    #![proptest_config(cases(256))]
+
+    #[test]
+    fn a_message_survives_the_wire(message in prop_oneof![unsigned_message(), signed_message()]) {
+        let keys = keys();
+        prop_assert_eq!(Message::decode(&message.encode(&keys, &[])?, &keys, &[])?, message);
+    }
+
+    #[test]
+    fn a_reused_message_keeps_nothing_of_the_last(messages in vec(network_message(), 3)) {
+        let mut reused = NetworkMessage::default();
+        for message in messages {
+            reused.decode_from(&message.encode()?, &[])?;
+            prop_assert_eq!(&reused, &message);
+        }
+    }
+
+    #[test]
+    fn raw_fields_survive_the_wire_in_any_layout(
+        writers in vec((vec(raw_field(), 1..4), prop_oneof![Just(0), Just(3000)]), 1..4),
+        has_payload_header: bool,
+    ) {
+        let (fields, sizes): (Vec<_>, Vec<u16>) = writers.into_iter().unzip();
+        let (mut data_sets, described): (Vec<_>, Vec<_>) = fields.into_iter().map(raw_key_frame).unzip();
+        let mut layouts = Vec::new();
+        for (place, data_set) in data_sets.iter_mut().enumerate() {
+            let writer_id = has_payload_header.then_some(10 + place as u16);
+            data_set.writer_id = writer_id;
+            layouts.push(Layout { writer_id, meta_data: &described[place], configured_size: sizes[place] });
+        }
+        let message = Message::new(NetworkHeader::default(), Content::DataSets(data_sets));
+        let bytes = message.encode(&[], &layouts)?;
+        if has_payload_header {
+            layouts.reverse();
+        }
+        prop_assert_eq!(Message::decode(&bytes, &[], &layouts)?, message);
+    }
+
+    #[test]
+    fn the_encoders_in_steps_write_what_one_call_writes(message in network_message()) {
+        let mut fields = DataSetEncoder::default();
+        let mut places = Vec::new();
+        for data_set in &message.data_sets {
+            fields.begin(&data_set.header);
+            for field in &data_set.fields {
+                if data_set.header.kind == MessageKind::DeltaFrame {
+                    fields.push_index(field.index);
+                }
+                match data_set.header.encoding {
+                    FieldEncoding::DataValue => fields.push_data_value(&field.data),
+                    _ => fields.push_variant(&field.data),
+                }
+            }
+            places.push(fields.finish(0)?);
+        }
+        let writer_ids = Vec::from_iter(message.data_sets.iter().filter_map(|set| set.writer_id));
+        let mut encoder = DatagramEncoder::default();
+        let overhead = encoder.data_sets_overhead(&message.header, writer_ids.len(), false)?;
+        let data_sets = places.into_iter().map(|place| &fields.bytes()[place]);
+        let datagram = encoder.data_sets(&message.header, &writer_ids, data_sets, None)?;
+        prop_assert_eq!(datagram, message.encode()?);
+        prop_assert_eq!(datagram.len(), overhead + fields.bytes().len());
+    }
+
+    #[test]
+    fn a_cut_message_is_never_taken_for_the_whole(message in unsigned_message()) {
+        let bytes = message.encode(&[], &[])?;
+        for length in 0..bytes.len() {
+            prop_assert!(Message::decode(&bytes[..length], &[], &[]).ok().as_ref() != Some(&message));
+        }
+    }
+
+    #[test]
+    fn damage_causes_no_panic(message in unsigned_message(), damage in any::<[(Index, u8); 16]>()) {
+        let intact = message.encode(&[], &[])?;
+        for (place, byte) in damage {
+            let mut bytes = intact.clone();
+            *place.get_mut(&mut bytes) = byte;
+            check_any_bytes(&bytes, &[]);
+        }
+    }
+
+    #[test]
+    fn noise_causes_no_panic(noise in vec(prop_oneof![0..3_u8, any::<u8>()], 0..64), field in raw_field()) {
+        let meta_data = raw_key_frame(vec![field]).1;
+        // Headers that have the noise read as a Variant, as a raw field and as metadata.
+        for headers in [&[][..], &[1, 1, 1, 0], &[1, 3], &[0x81, 0x80, 8, 2, 0, 0, 0, 0]] {
+            check_any_bytes(&[headers, &noise].concat(), &[(&meta_data).into()]);
+        }
     }
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(14),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(cases(16))]
 
     #[test]
-    fn a_message_survives_the_wire(message in message()) {
-        prop_assert_eq!(NetworkMessage::decode(&message.encode()?)?, message);
-    }
-
-    #[test]
-    fn a_cut_message_is_never_taken_for_the_whole(message in message()) {
-        let bytes = message.encode()?;
-        for length in 0..bytes.len() {
-            prop_assert!(NetworkMessage::decode(&bytes[..length]).ok().as_ref() != Some(&message));
+    fn a_signed_message_is_refused_with_any_bit_altered_or_any_end_cut(message in signed_message()) {
+        let keys = keys();
+        let key = &keys[message.security.unwrap().token_id as usize - 1];
+        let opens = |bytes: &[u8]| {
+            Envelope::read(bytes).is_ok_and(|envelope| envelope.open(key, &mut Vec::new()).is_ok())
+        };
+        let mut bytes = message.encode(&keys, &[])?;
+        prop_assert!(opens(&bytes) && !opens(&[&bytes[..], &[0]].concat()));
+        for place in 0..bytes.len() {
+            prop_assert!(!opens(&bytes[..place]));
+            for bit in 0..8 {
+                bytes[place] ^= 1 << bit;
+                prop_assert!(!opens(&bytes), "bit {bit} of byte {place}");
+                bytes[place] ^= 1 << bit;
+            }
         }
-    }
-
-    #[test]
-    fn damage_causes_no_panic(message in message(), damage in any::<[(Index, u8); 16]>()) {
-        for (place, byte) in damage {
-            let mut bytes = message.encode()?;
-            *place.get_mut(&mut bytes) = byte;
-            check_any_bytes(&bytes);
-        }
-    }
-
-    #[test]
-    fn noise_causes_no_panic(noise in vec(any::<u8>(), 0..64)) {
-        check_any_bytes(&noise);
-        // The headers of a key frame with one field, so that the noise is read as a value.
-        check_any_bytes(&[&[1, 1, 1, 0], &noise[..]].concat());
     }
 }
 

@@ -3,44 +3,121 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use plantmesh_pubsub::security::{Key, Nonce, Policy, SecurityMode};
 use plantmesh_pubsub::uadp::*;
-use plantmesh_pubsub::{DateTime, PublisherId, Value};
+use plantmesh_pubsub::*;
 use serde_json::{Value as Json, json};
 
 fn directory() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/vectors")
 }
 
+fn load(name: &str) -> (Vec<u8>, Json) {
+    let file = |extension| fs::read(directory().join(name).with_extension(extension)).unwrap();
+    (file("bin"), serde_json::from_slice(&file("json")).unwrap())
+}
+
+fn list(json: &Json) -> &[Json] {
+    json.as_array().unwrap()
+}
+
+fn key(security: &Json) -> Option<Key> {
+    let policy = security["policy_uri"].as_str()?.parse().unwrap();
+    let parts = ["signing_key", "encrypting_key", "key_nonce"];
+    let data = hex::decode(parts.map(|part| security[part].as_str().unwrap()).concat()).unwrap();
+    Some(Key::new(policy, security["token_id"].as_u64().unwrap() as u32, &data).unwrap())
+}
+
+fn meta_data(data_set: &Json) -> DataSetMetaData {
+    let field = |field: &Json| {
+        let of_type = field["type"].as_str().unwrap().parse().unwrap_or(BuiltInType::Variant);
+        let lengths: Option<Vec<u32>> =
+            serde_json::from_value(field["array_dimensions"].clone()).unwrap();
+        FieldMetaData {
+            value_rank: lengths.as_ref().map_or(FieldMetaData::SCALAR, |all| all.len() as i32),
+            array_dimensions: lengths.unwrap_or_default(),
+            max_string_length: field["max_string_length"].as_u64().unwrap_or(0) as u32,
+            ..FieldMetaData::new("", of_type)
+        }
+    };
+    let fields = list(&data_set["fields"]).iter().map(field).collect();
+    DataSetMetaData { fields, ..Default::default() }
+}
+
 #[test]
 fn each_vector_decodes_to_its_content_and_encodes_to_its_bytes() {
     let paths = fs::read_dir(directory()).unwrap().map(|entry| entry.unwrap().path());
-    let described: Vec<_> = paths
-        .filter(|path| path.extension().unwrap() == "json" && path.with_extension("bin").exists())
-        .filter(|path| {
-            let text = fs::read_to_string(path).unwrap();
-            !text.contains("RawData") && !text.contains("signing_key")
-        })
-        .collect();
-    assert_eq!(described.len(), 17);
-    for path in described {
+    let datagrams: Vec<_> = paths.filter(|path| path.extension().unwrap() == "bin").collect();
+    assert_eq!(datagrams.len(), 24);
+    for path in datagrams {
         println!("{}", path.display());
-        let expected: Json = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-        let bytes = fs::read(path.with_extension("bin")).unwrap();
-        let message = NetworkMessage::decode(&bytes).unwrap();
+        let (bytes, expected) = load(path.file_stem().unwrap().to_str().unwrap());
+        let described = list(&expected["dataset_messages"]);
+        let keys = Vec::from_iter(key(&expected["security"]));
+        let meta_data = Vec::from_iter(described.iter().map(meta_data));
+        let layouts = Vec::from_iter(described.iter().zip(&meta_data).map(|(set, meta_data)| {
+            let configured_size = set["configured_size"].as_u64().unwrap_or(0) as u16;
+            Layout { configured_size, ..meta_data.into() }
+        }));
+        let message = Message::decode(&bytes, &keys, &layouts).unwrap();
+        let Content::DataSets(data_sets) = &message.content else { panic!("{message:?}") };
 
-        assert_members(network_json(&message), &expected["network_message"]);
-        let data_sets = expected["dataset_messages"].as_array().unwrap();
-        assert_eq!(message.data_sets.len(), data_sets.len());
-        for (data_set, expected) in message.data_sets.iter().zip(data_sets) {
+        assert_members(network_json(&message.header, data_sets), &expected["network_message"]);
+        assert_eq!(message.security.is_some(), !expected["security"].is_null());
+        if let Some(SecurityHeader { mode, token_id, nonce, .. }) = message.security {
+            let security = json!({
+                "mode": format!("{mode:?}"),
+                "token_id": token_id,
+                "message_nonce": hex::encode(nonce.to_bytes()),
+                "payload_offset": Envelope::read(&bytes).unwrap().payload_offset(),
+            });
+            assert_members(security, &expected["security"]);
+        }
+        assert_eq!(data_sets.len(), described.len());
+        for (data_set, expected) in data_sets.iter().zip(described) {
             assert_members(data_set_json(data_set), expected);
-            let fields = expected["fields"].as_array().unwrap();
-            assert_eq!(data_set.fields.len(), fields.len());
-            for (field, expected) in data_set.fields.iter().zip(fields) {
+            assert_eq!(data_set.fields.len(), list(&expected["fields"]).len());
+            for (field, expected) in data_set.fields.iter().zip(list(&expected["fields"])) {
                 assert_members(field_json(field, data_set.header.encoding), expected);
             }
         }
-        assert_eq!(hex::encode(message.encode().unwrap()), hex::encode(bytes));
+        assert_eq!(hex::encode(message.encode(&keys, &layouts).unwrap()), hex::encode(bytes));
     }
+}
+
+#[test]
+fn raw_fields_without_their_types_still_give_the_headers_and_the_same_bytes() {
+    for name in ["raw_scalars", "raw_arrays", "raw_padded", "fixed_layout"] {
+        let (bytes, expected) = load(name);
+        let message = NetworkMessage::decode(&bytes).unwrap();
+        let [first] = &message.data_sets[..] else { panic!("{message:?}") };
+        let network = network_json(&message.header, &message.data_sets);
+        assert_members(network, &expected["network_message"]);
+        assert_members(data_set_json(first), &expected["dataset_messages"][0]);
+        assert!(first.fields.is_empty() && bytes.ends_with(first.undecoded.as_ref().unwrap()));
+        assert_eq!(message.encode().unwrap(), bytes);
+    }
+}
+
+/// These bytes were computed from the specification, by other means than this library.
+#[test]
+fn a_worked_example_is_secured_to_the_same_bytes() {
+    let plain = hex::decode("f101010009640007000101000907000100062a000000").unwrap();
+    let secured = concat!(
+        "f11101000964000700010100030100000008aabbccdd01000000",
+        "ead5cf83ab34323589bf",
+        "da33d4ff8d867e9e663f5a0dcac92d889ca3cb91860842d0407b2b3a23988347",
+    );
+    let keys = [Key::new(Policy::Aes128Ctr, 1, &Vec::from_iter(0..52)).unwrap()];
+    let security = Some(SecurityHeader {
+        mode: SecurityMode::SignAndEncrypt,
+        token_id: 1,
+        nonce: Nonce { prefix: [0xAA, 0xBB, 0xCC, 0xDD], counter: 1 },
+        force_key_reset: false,
+    });
+    let message = Message { security, ..Message::decode(&plain, &[], &[]).unwrap() };
+    assert_eq!(hex::encode(message.encode(&keys, &[]).unwrap()), secured);
+    assert_eq!(Message::decode(&hex::decode(secured).unwrap(), &keys, &[]), Ok(message));
 }
 
 /// A description also holds what the wire does not tell, such as names.
@@ -54,7 +131,7 @@ fn ticks(time: Option<DateTime>) -> Option<String> {
     time.map(|time| time.0.to_string())
 }
 
-fn network_json(NetworkMessage { header, data_sets }: &NetworkMessage) -> Json {
+fn network_json(header: &NetworkHeader, data_sets: &[DataSetMessage]) -> Json {
     let publisher_id = header.publisher_id.clone().map(|id| match id {
         PublisherId::Byte(id) => Value::Byte(id),
         PublisherId::UInt16(id) => Value::UInt16(id),
@@ -85,6 +162,7 @@ fn data_set_json(DataSetMessage { writer_id, header, .. }: &DataSetMessage) -> J
         kind => kind,
     };
     let mut described = json!({
+        "valid": kind != MessageKind::Invalid,
         "message_type": format!("{kind:?}"),
         "field_encoding": format!("{:?}", header.encoding),
         "sequence_number": header.sequence_number,
