@@ -206,6 +206,7 @@ fn payload<'m>(
     // A key frame is normally in order, and needs no index.
     let mut by_name: Option<BTreeMap<&str, BuiltInType>> = None;
     let mut fields = Vec::with_capacity(members.len());
+    let mut richest = None;
     for (place, (name, content)) in members.iter().enumerate() {
         let declared = match described.get(place) {
             Some(field) if field.name.is_empty() || field.name == *name => {
@@ -217,14 +218,20 @@ fn payload<'m>(
             }
         };
         let (data, form) = values.field(content, declared).map_err(|error| error.within(name))?;
-        if let Some(form @ (FieldEncoding::DataValue | FieldEncoding::RawData)) = form
-            && header.encoding != FieldEncoding::DataValue
-        {
-            header.encoding = form;
-        }
+        richest = richest.into_iter().chain(form).max_by_key(richness);
         fields.push(Field { name: name.to_string(), data });
     }
+    header.encoding = richest.unwrap_or_default();
     Ok(DataSetMessage { header, fields })
+}
+
+/// A payload of mixed forms counts as the richest, so that writing it again loses nothing.
+fn richness(form: &FieldEncoding) -> u8 {
+    match form {
+        FieldEncoding::RawData => 0,
+        FieldEncoding::Variant => 1,
+        FieldEncoding::DataValue => 2,
+    }
 }
 
 fn metadata_message(node: &Node) -> Read<MetaDataMessage> {

@@ -266,3 +266,11 @@ fn size_and_nesting_are_bounded() {
     }
     assert_eq!(Message::decode(&vec![b' '; MESSAGE_BYTES_MAX + 1]), Err(JsonError::TooLarge));
 }
+
+#[test]
+fn a_bare_field_does_not_cost_its_neighbours_their_types() {
+    let read = Message::decode(br#"{"a":{"UaType":3,"Value":7},"b":true}"#).unwrap();
+    let written = Encoder::new(Version::V105).encode(&read).to_vec();
+    let Ok(Message::Data(again)) = Message::decode(&written) else { panic!("{read:?}") };
+    assert_eq!(again.data_sets[0].fields[0].data.value, Value::Byte(7));
+}
