@@ -18,7 +18,11 @@ fuzz_target!(|input: &[u8]| {
 });
 
 fn check(text: &[u8], meta_data: Option<&DataSetMetaData>) {
-    let Ok(message) = Message::decode_with(text, |_, _| meta_data) else { return };
+    let Ok(mut message) = Message::decode_with(text, |_, _| meta_data) else { return };
+    if let Message::Data(data) = &mut message {
+        // In 1.04, a header with nothing but a status looks like a bare payload.
+        data.data_sets.iter_mut().for_each(|data_set| data_set.header.writer_id = Some(1));
+    }
     for version in [Version::V104, Version::V105] {
         let mut encoder = Encoder::new(version);
         let written = str::from_utf8(encoder.encode(&message)).unwrap();
