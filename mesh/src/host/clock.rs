@@ -3,6 +3,10 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::ReusableBoxFuture;
+
+/// A sleep that can be [set](Clock::set) again and again.
+pub type Timer = ReusableBoxFuture<'static, ()>;
 
 /// A reading of one machine's monotonic clock, in nanoseconds. It means nothing on another machine.
 #[derive(
@@ -42,6 +46,11 @@ pub trait Clock: Send + Sync + 'static {
 
     /// Completes no earlier than `deadline`.
     fn sleep_until(&self, deadline: Mono) -> BoxFuture<'static, ()>;
+
+    /// Makes `timer` a [`sleep_until`](Clock::sleep_until). On a real machine, it reuses its memory.
+    fn set(&self, timer: &mut Timer, deadline: Mono) {
+        timer.set(self.sleep_until(deadline));
+    }
 
     /// Completes no earlier than `span` from now.
     fn sleep(&self, span: Duration) -> BoxFuture<'static, ()> {

@@ -7,7 +7,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use clock::{Clock, Mono};
+pub use clock::{Clock, Mono, Timer};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use network::{Caller, Delivery, Endpoint, MESSAGE_BYTES_MAX, Network};

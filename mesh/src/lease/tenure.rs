@@ -193,9 +193,12 @@ impl Tenure {
 
     /// Completes when the lease was revoked, is no longer wanted with these claims, or has used so
     /// many numbers that a new tenure should follow.
-    pub async fn ended(&self) {
-        while !self.gate.ended.load(SeqCst) {
-            self.gate.on_end.notified().await;
+    pub fn ended(&self) -> impl Future<Output = ()> + use<> {
+        let gate = self.gate.clone();
+        async move {
+            while !gate.ended.load(SeqCst) {
+                gate.on_end.notified().await;
+            }
         }
     }
 

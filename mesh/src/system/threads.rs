@@ -9,7 +9,7 @@ use rand::RngCore;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use crate::host::{Clock, Entropy, Host, Lane, Mono, Tasks};
+use crate::host::{Clock, Entropy, Host, Lane, Mono, Tasks, Timer};
 
 /// Owns the lanes. Dropping it stops every task of its host.
 pub struct Threads {
@@ -87,8 +87,16 @@ impl Clock for SystemClock {
     }
 
     fn sleep_until(&self, deadline: Mono) -> BoxFuture<'static, ()> {
-        Box::pin(async move { tokio::time::sleep(deadline - SystemClock.now()).await })
+        Box::pin(sleep_until(deadline))
     }
+
+    fn set(&self, timer: &mut Timer, deadline: Mono) {
+        timer.set(sleep_until(deadline));
+    }
+}
+
+async fn sleep_until(deadline: Mono) {
+    tokio::time::sleep(deadline - SystemClock.now()).await;
 }
 
 struct SystemEntropy;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use plantmesh_mesh::host::Mono;
+use plantmesh_mesh::host::{Mono, Timer};
 use plantmesh_pubsub::redundancy::{Candidacy, Lease, PubSubState, UNFENCED};
 use tokio::sync::watch;
 
@@ -36,6 +36,8 @@ struct Task {
     why_standby: String,
     /// When a standby next looks at what may stop it.
     next_look: Mono,
+    /// For the beats, so that an interval allocates nothing.
+    timer: Timer,
 }
 
 enum Event {
@@ -55,8 +57,9 @@ pub(crate) async fn run(
 ) {
     let (slots, openings, candidacy, turn) = Default::default();
     let (why_standby, next_look) = (READY.into(), Mono::NEVER);
+    let timer = Timer::new(async {});
     let mut task =
-        Task { context, charter, slots, openings, candidacy, turn, why_standby, next_look };
+        Task { context, charter, slots, openings, candidacy, turn, why_standby, next_look, timer };
     let mut troubles = task.context.coordinator.troubles.subscribe();
     let mut event = Event::Order(orders.borrow_and_update().clone());
     let reason = loop {
@@ -97,7 +100,7 @@ pub(crate) async fn run(
 impl Task {
     /// Safe to cancel.
     async fn next_event(&mut self) -> Event {
-        let Task { context, charter, openings, candidacy, turn, next_look, .. } = self;
+        let Task { context, charter, openings, candidacy, turn, next_look, timer, .. } = self;
         let clock = &context.mesh.host().clock;
         let sleep_until = async |due| match due {
             Mono::NEVER => std::future::pending().await,
@@ -107,10 +110,11 @@ impl Task {
             match (turn, candidacy) {
                 (Some(turn), _) => {
                     let due = turn.due();
+                    clock.set(timer, due);
                     tokio::select! {
                         biased;
-                        () = turn.lease.ended() => Event::Ended,
-                        () = sleep_until(due) => Event::Due,
+                        () = std::future::poll_fn(|context| turn.lease.poll_ended(context)) => Event::Ended,
+                        () = timer, if due != Mono::NEVER => Event::Due,
                     }
                 }
                 (None, Some(candidacy)) => tokio::select! {

@@ -1,3 +1,4 @@
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::{Denied, Wait};
@@ -118,8 +119,14 @@ pub trait Lease: Send + Sync {
     /// For how long the lease is surely held, or `None` if this replica may not act now.
     fn remaining(&self) -> Option<Duration>;
 
-    /// Completes when the tenure is over for good. Safe to cancel.
-    fn ended(&mut self) -> Wait<'_, ()>;
+    /// Ready once the tenure is over for good. It is asked in every interval, so it should not
+    /// allocate.
+    fn poll_ended(&mut self, context: &mut Context) -> Poll<()>;
+
+    /// [`poll_ended`](Lease::poll_ended) as a future. Safe to cancel.
+    fn ended(&mut self) -> Wait<'_, ()> {
+        Box::pin(std::future::poll_fn(|context| self.poll_ended(context)))
+    }
 
     /// Says that the last message has been sent. The next holder goes on with the next numbers.
     fn release(self: Box<Self>, successor: Option<&str>);

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::{Candidacy, Claim, Denied, Lease, LeaseStore, Origin, UNFENCED, Wait, lock};
@@ -124,8 +124,8 @@ impl Lease for LocalLease {
         Some(Duration::MAX)
     }
 
-    fn ended(&mut self) -> Wait<'_, ()> {
-        Box::pin(std::future::pending())
+    fn poll_ended(&mut self, _: &mut Context) -> Poll<()> {
+        Poll::Pending
     }
 
     fn release(self: Box<Self>, _: Option<&str>) {}

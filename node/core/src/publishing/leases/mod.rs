@@ -2,6 +2,8 @@
 
 mod solo;
 
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use plantmesh_mesh::Mesh;
@@ -36,10 +38,15 @@ impl Candidacy for Request {
     }
 }
 
+/// A wait that is kept from one interval to the next.
+type Kept<T> = Pin<Box<dyn Future<Output = T> + Send + Sync>>;
+
 struct Held {
     mesh: Mesh,
     tenure: Tenure,
     prefix_offset: u32,
+    /// `None` once the tenure has ended.
+    ending: Option<Kept<()>>,
 }
 
 impl Held {
@@ -48,7 +55,8 @@ impl Held {
         let hash =
             Sha256::new_with_prefix(mesh.id().0).chain_update(tenure.generation().to_le_bytes());
         let [a, b, c, d, ..]: [u8; 32] = hash.finalize().into();
-        Held { mesh: mesh.clone(), tenure, prefix_offset: u32::from_le_bytes([a, b, c, d]) }
+        let ending = Some(Box::pin(tenure.ended()) as _);
+        Held { mesh: mesh.clone(), tenure, ending, prefix_offset: u32::from_le_bytes([a, b, c, d]) }
     }
 }
 
@@ -96,8 +104,12 @@ impl Lease for Held {
         self.tenure.valid_until().map(|until| until - self.mesh.host().clock.now())
     }
 
-    fn ended(&mut self) -> Wait<'_, ()> {
-        Box::pin(self.tenure.ended())
+    fn poll_ended(&mut self, context: &mut Context) -> Poll<()> {
+        if let Some(ending) = &mut self.ending {
+            ready!(ending.as_mut().poll(context));
+            self.ending = None;
+        }
+        Poll::Ready(())
     }
 
     fn release(self: Box<Self>, successor: Option<&str>) {

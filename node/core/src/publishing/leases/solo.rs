@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,7 +16,7 @@ use plantmesh_pubsub::redundancy::{
     Candidacy, Claim, Denied, Lease, LeaseStore, Origin, UNFENCED, Wait,
 };
 
-use super::Held;
+use super::{Held, Kept};
 use crate::fleet;
 use crate::publishing::LEASE_PREFIX;
 
@@ -111,6 +112,7 @@ impl Request {
         let mut solo = Solo {
             record: self.record.clone(),
             origin: held.as_ref().map_or(Origin::Free, Held::origin),
+            regaining: None,
             held: None,
             mesh: self.mesh.clone(),
             counters: counters.collect(),
@@ -124,6 +126,7 @@ impl Request {
 struct Solo {
     /// Declared before `held`, so that the record is no longer wanted by the time it is given up.
     record: Arc<lease::Candidacy>,
+    regaining: Option<Kept<lease::Tenure>>,
     held: Option<Held>,
     mesh: Mesh,
     origin: Origin,
@@ -188,18 +191,21 @@ impl Lease for Solo {
         Some(Duration::MAX)
     }
 
-    /// Never completes. It gets the record back whenever that has ended.
-    fn ended(&mut self) -> Wait<'_, ()> {
-        Box::pin(async {
-            loop {
-                if let Some(held) = &mut self.held {
-                    held.ended().await;
-                    self.held = None;
-                }
-                let tenure = self.record.won().await;
-                self.adopt(Held::new(&self.mesh, tenure));
+    /// Never ready. It gets the record back whenever that has ended.
+    fn poll_ended(&mut self, context: &mut Context) -> Poll<()> {
+        loop {
+            if let Some(held) = &mut self.held {
+                ready!(held.poll_ended(context));
+                self.held = None;
             }
-        })
+            let regaining = self.regaining.get_or_insert_with(|| {
+                let record = self.record.clone();
+                Box::pin(async move { record.won().await })
+            });
+            let tenure = ready!(regaining.as_mut().poll(context));
+            self.regaining = None;
+            self.adopt(Held::new(&self.mesh, tenure));
+        }
     }
 
     fn release(self: Box<Self>, _: Option<&str>) {}
