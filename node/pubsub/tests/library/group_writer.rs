@@ -110,9 +110,9 @@ impl Rig {
         self.sent.clear();
         self.now += INTERVAL;
         let fill = |_, fields: &mut Fields| self.fields.iter().for_each(|it| fields.push(it));
-        let send = |datagram: &[u8]| match self.can_send {
-            true => Ok(self.sent.push(datagram.to_vec())),
-            false => Err(io::ErrorKind::NetworkDown.into()),
+        let send = |datagram: &[u8]| {
+            self.sent.extend(self.can_send.then(|| datagram.to_vec()));
+            self.can_send.then_some(()).ok_or(io::ErrorKind::NetworkDown.into())
         };
         self.group.publish(self.now, DateTime(5), fill, &self.keys, &mut self.permit, send)
     }
