@@ -5,5 +5,6 @@ mod metadata_versions;
 mod multicast;
 mod plant_file;
 mod publishing;
+mod redundancy;
 mod subscribe;
 mod wire;

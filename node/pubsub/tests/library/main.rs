@@ -5,6 +5,7 @@ mod json_forms;
 mod json_properties;
 mod properties;
 mod reader;
+mod redundancy;
 mod sequence;
 mod uadp_forms;
 mod uadp_samples;
