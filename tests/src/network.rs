@@ -30,6 +30,8 @@ pub enum Cut<'a> {
     Lose { from: &'a Node, percent: u8 },
     /// TCP between a node and another machine, such as the PLC's.
     Unplug(&'a Node, &'a Machine),
+    /// What is sent to the multicast group, on its way to a node.
+    Multicast(&'a Node),
 }
 
 impl Cut<'_> {
@@ -49,6 +51,11 @@ impl Cut<'_> {
             }
             Cut::Unplug(node, other) => {
                 vec![tcp(node.listen.ip(), other.ip), tcp(other.ip, node.listen.ip())]
+            }
+            Cut::Multicast(node) => {
+                let IpAddr::V4(ip) = node.listen.ip() else { panic!("machines have IPv4") };
+                let number = ip.octets()[3];
+                vec![format!("oifname \"pc{number}\" ip daddr {MULTICAST_GROUP}")]
             }
         }
     }

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use crate::publishing::{Activity, Role};
 use crate::report::{NodeState, SourceState, SourceStatus};
+use crate::subscribing::ReaderStatus;
 
 const ENTRY: &str = "heartbeat";
 /// A document keeps every change, so a new generation starts when either limit is reached.
@@ -25,6 +26,11 @@ pub(crate) struct Heartbeat {
     pub refusal: Option<String>,
     pub service_level: u8,
     pub sources: Vec<SourceStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<ReaderStatus>,
+    /// The tokens of actives that lack a stretch of messages which this node has.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub outages_held: BTreeSet<u64>,
     /// The sources whose link here has yet to prove itself after a failure.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unsteady: BTreeSet<String>,

@@ -183,7 +183,9 @@ impl Node {
         let (own, peers) = (self.running.sources(), self.cell_peers());
         let heartbeats = peers.iter().map(|(_, peer)| peer).collect();
         let cell = Cell { own: &own, peers: heartbeats, awaits_peer: false };
-        self.running.yield_groups(Motive::Source, |lease, _, sources| {
+        self.running.yield_groups(Motive::Source, |lease, _, mut sources| {
+            // Nodes do not list a reader that only the active runs.
+            sources.retain(|name| own.binary_search_by(|it| it.name.as_str().cmp(name)).is_ok());
             let better = peers.iter().filter(|(_, peer)| {
                 let reads = |name: &str| cell.is_read(&peer.sources, name);
                 peer.stands_by_for(lease)

@@ -26,6 +26,7 @@ mod service_level;
 mod shortfall;
 mod spreading;
 mod status;
+pub mod subscribing;
 pub mod tags;
 pub mod tokens;
 pub mod trust;

@@ -79,6 +79,7 @@ impl Node {
         node.mesh.host().spawn(Lane::Background, node.clone().yield_to_healthier_standbys());
         node.mesh.host().spawn(Lane::Background, node.clone().yield_dead_outputs());
         node.mesh.host().spawn(Lane::Background, node.clone().spread_leases());
+        node.mesh.host().spawn(Lane::Background, node.clone().yield_to_fuller_backlogs());
         node.mesh.host().spawn(Lane::Background, node.clone().tidy_draft());
         node.mesh.host().spawn(Lane::Background, node.clone().inform_listeners());
         node.keep_chronicle(earlier)?;
@@ -164,12 +165,15 @@ impl Node {
     fn heartbeat(&self) -> Heartbeat {
         let Applied { artifact, is_behind, refusal, .. } = self.applied.borrow().clone();
         let service_level = self.service_level();
+        let outages_held = self.running.subscribers.shown.borrow().outages_held.clone();
         Heartbeat {
             version: env!("CARGO_PKG_VERSION").into(),
             revision: artifact.map(|artifact| artifact.revision().to_owned()),
             refusal: refusal.filter(|_| is_behind),
             service_level,
             sources: self.running.sources(),
+            readers: self.running.subscribers.readers(),
+            outages_held,
             unsteady: self.shortfalls().borrow().unsteady.clone(),
             roles: self.running.roles.0.borrow().clone(),
             quarantines: self.mesh.quarantines().borrow().clone(),
@@ -180,7 +184,8 @@ impl Node {
         let mut writer = HeartbeatWriter::default();
         let (mut roles, mut sources) = (self.roles(), self.running.sources_changed.subscribe());
         let (mut level, mut quarantines) = (self.service_levels(), self.mesh.quarantines());
-        let mut shortfalls = self.shortfalls();
+        let (mut shortfalls, mut readers) =
+            (self.shortfalls(), self.running.subscribers.shown.subscribe());
         loop {
             // The level as announced, so that every change to it is followed by another heartbeat.
             let service_level = *level.borrow_and_update();
@@ -192,6 +197,7 @@ impl Node {
                 biased;
                 Ok(()) = roles.changed() => {}
                 Ok(()) = sources.changed() => {}
+                Ok(()) = readers.changed() => {}
                 Ok(()) = self.applied.changed() => {}
                 Ok(()) = level.changed() => {}
                 Ok(()) = shortfalls.changed() => {}

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::publishing::Activity;
 use crate::runtime_state::ComponentStatus;
+use crate::subscribing::ReaderStatus;
 
 /// The mesh as one node sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +55,8 @@ pub struct NodeStatus {
     /// The version of plantmesh that it runs.
     pub version: Option<String>,
     pub sources: Vec<SourceStatus>,
+    #[serde(default)]
+    pub readers: Vec<ReaderStatus>,
     /// By lease key.
     pub roles: BTreeMap<String, Activity>,
 }
@@ -74,6 +77,9 @@ pub enum NodeState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceStatus {
     pub name: String,
+    /// Its tags come from a subscriber. `status` lists those apart.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reader: bool,
     pub state: SourceState,
     /// Why it is down, or what is wrong although it is not.
     pub detail: Option<String>,

@@ -19,13 +19,30 @@ use crate::publishing::{self, Charter, Context, Leave, Motive, Order, Outlet, Pl
 use crate::report::{SourceState, SourceStatus};
 use crate::runtime_state::RuntimeState;
 use crate::security_groups::SecurityGroups;
-use crate::tags::SourceTags;
+use crate::subscribing::{ReaderTable, Subscribers};
+use crate::tags::{BAD_TAGS_LISTED_MAX, SourceTags};
 
 /// A source that is read for as long as anything holds it.
 pub(crate) struct OpenSource {
     pub source: Source,
     pub tags: Arc<SourceTags>,
-    _reader: Box<dyn Send + Sync>,
+    origin: Origin,
+}
+
+enum Origin {
+    Plc { _reader: Box<dyn Send + Sync> },
+    Subscriber { is_everywhere: bool },
+}
+
+impl OpenSource {
+    /// Unless it is a reader's that only some nodes are meant to have.
+    fn status(&self, bad_tags_max: usize) -> Option<SourceStatus> {
+        let is_reader = match self.origin {
+            Origin::Plc { .. } => false,
+            Origin::Subscriber { is_everywhere } => is_everywhere.then_some(true)?,
+        };
+        Some(SourceStatus { is_reader, ..self.tags.status_listing(bad_tags_max) })
+    }
 }
 
 pub(crate) struct Running {
@@ -38,6 +55,7 @@ pub(crate) struct Running {
     pub states: Arc<RuntimeState>,
     /// Its coordinator tells each reader group its role and its fence.
     pub context: Arc<Context>,
+    pub subscribers: Arc<Subscribers>,
     /// Fires when a source comes, goes or changes its state.
     pub sources_changed: watch::Sender<()>,
     pub catalog: watch::Sender<Arc<Catalog>>,
@@ -65,12 +83,20 @@ impl Running {
         let context =
             Context::new(mesh.clone(), Arc::new(keys.clone()), states.clone(), roles.clone());
         let context = Arc::new(context);
+        let subscribers = Subscribers::new(
+            mesh.clone(),
+            ports.clone(),
+            context.coordinator.clone(),
+            Arc::new(keys.clone()),
+            states.clone(),
+        );
         Arc::new(Running {
             mesh,
             ports,
             keys,
             states,
             context,
+            subscribers,
             parts,
             roles,
             sources_changed,
@@ -93,13 +119,23 @@ impl Running {
 
     pub fn apply(self: &Arc<Self>, plant: &Plant, versions: &Versions) {
         let parts = &mut *self.parts.lock();
+        self.states.follow(plant);
         let sources =
             plant.sources.iter().filter(|source| self.is_own(&source.cell)).map(|source| {
                 let unchanged =
                     parts.sources.get(&source.name).filter(|open| open.source == *source);
                 (source.name.clone(), unchanged.cloned().unwrap_or_else(|| self.open(source)))
             });
-        let sources = sources.collect();
+        let readers = self.subscribers.apply(plant).into_iter();
+        let readers = readers.map(|ReaderTable { tags, is_everywhere }| {
+            let source = tags.source().clone();
+            if !parts.sources.get(&source.name).is_some_and(|old| Arc::ptr_eq(&old.tags, &tags)) {
+                self.watch(&tags);
+            }
+            let origin = Origin::Subscriber { is_everywhere };
+            (source.name.clone(), Arc::new(OpenSource { source, tags, origin }))
+        });
+        let sources = sources.chain(readers).collect();
         for (name, old) in std::mem::replace(&mut parts.sources, sources) {
             if old.tags.status().state == SourceState::Connected {
                 parts.outgoing.insert(name, old);
@@ -119,20 +155,24 @@ impl Running {
             });
             parts.waiting.insert(lease.key.clone(), Arc::new(charter));
         }
-        self.states.follow(plant);
         self.context.coordinator.keep_troubles(|group| self.states.is_configured(group));
         parts.groups.retain(|key, _| parts.waiting.contains_key(key));
         self.start_ready_plans(parts);
     }
 
     pub fn sources(&self) -> Vec<SourceStatus> {
-        self.parts.lock().sources.values().map(|open| open.tags.status()).collect()
+        self.parts
+            .lock()
+            .sources
+            .values()
+            .filter_map(|open| open.status(BAD_TAGS_LISTED_MAX))
+            .collect()
     }
 
     /// With every bad tag.
     pub fn sources_in_full(&self) -> Vec<SourceStatus> {
         let sources = Vec::from_iter(self.parts.lock().sources.values().cloned());
-        sources.iter().map(|open| open.tags.status_listing(usize::MAX)).collect()
+        sources.iter().filter_map(|open| open.status(usize::MAX)).collect()
     }
 
     /// Stops standing by for anything, and passes each lease to the node that `successor` names.
@@ -174,9 +214,10 @@ impl Running {
         self.start_ready_plans(parts);
     }
 
-    /// Closes the PLC sessions.
+    /// Closes the PLC sessions and the inputs.
     pub fn stop(&self) {
         *self.parts.lock() = Parts { is_stopping: true, ..Parts::default() };
+        self.subscribers.stop();
     }
 
     fn is_own(&self, cell: &str) -> bool {
@@ -190,10 +231,16 @@ impl Running {
 
     fn open(self: &Arc<Self>, source: &Source) -> Arc<OpenSource> {
         let tags = Arc::new(SourceTags::new(source, self.mesh.host().clock.clone()));
-        let watching = watch_source(Arc::downgrade(self), source.name.clone(), tags.changes());
-        self.mesh.host().spawn(Lane::Background, watching);
-        let reader = self.ports.read_source(source, tags.clone());
-        Arc::new(OpenSource { source: source.clone(), tags, _reader: reader })
+        self.watch(&tags);
+        let origin = Origin::Plc { _reader: self.ports.read_source(source, tags.clone()) };
+        Arc::new(OpenSource { source: source.clone(), tags, origin })
+    }
+
+    fn watch(self: &Arc<Self>, tags: &SourceTags) {
+        let name = tags.source().name.clone();
+        self.mesh
+            .host()
+            .spawn(Lane::Background, watch_source(Arc::downgrade(self), name, tags.changes()));
     }
 
     fn update_catalog(&self, Parts { sources, outgoing, .. }: &mut Parts) {

@@ -67,13 +67,14 @@ impl Cell<'_> {
         }
     }
 
-    fn elsewhere(&self, name: &str) -> Elsewhere {
+    fn elsewhere(&self, SourceStatus { name, is_reader, .. }: &SourceStatus) -> Elsewhere {
         let readers = || self.peers.iter().filter(|peer| self.is_read(&peer.sources, name));
         let states = || self.peers.iter().filter_map(|peer| Some(find(&peer.sources, name)?.state));
         if readers().next().is_some() {
             Elsewhere::Read { is_steady: readers().any(|peer| !peer.unsteady.contains(name)) }
         } else if self.peers.is_empty() {
-            Elsewhere::Unheard
+            // A publisher may well be silent, and that is no fault of the only node to listen.
+            if *is_reader { Elsewhere::Down } else { Elsewhere::Unheard }
         } else if self.awaits_peer
             || states().next().is_none()
             || states().any(|state| state == SourceState::Connecting)
@@ -135,7 +136,7 @@ impl Links {
         for source in cell.own {
             let (name, here) = (&source.name, cell.here(source));
             let link = self.0.entry(name.clone()).or_insert_with(|| Link::new(is_starting));
-            let is_missing = link.observe(now, here, cell.elsewhere(name));
+            let is_missing = link.observe(now, here, cell.elsewhere(source));
             shortfall.missing.extend(is_missing.then(|| name.clone()));
             shortfall.unread.extend((here != Here::Read).then(|| name.clone()));
             shortfall.unsteady.extend(link.is_unsteady(now).then(|| name.clone()));

@@ -41,6 +41,7 @@ pub(crate) fn status(
         let is_holder = lease.is_some_and(|lease| lease.holder == member.id());
         let level_max = if is_holder { PRIMARY } else { HEALTHY };
         let service_level = current.map_or(0, |heartbeat| heartbeat.service_level.min(level_max));
+        let sources = current.iter().flat_map(|heartbeat| &heartbeat.sources);
         NodeStatus {
             name: member.profile.name.clone(),
             cell: member.profile.cell.clone(),
@@ -53,7 +54,8 @@ pub(crate) fn status(
             primary: service_level == PRIMARY,
             revision: heartbeat.as_ref().and_then(|heartbeat| heartbeat.revision.clone()),
             version: heartbeat.as_ref().map(|heartbeat| heartbeat.version.clone()),
-            sources: current.map(|heartbeat| heartbeat.sources.clone()).unwrap_or_default(),
+            sources: sources.filter(|source| !source.is_reader).cloned().collect(),
+            readers: current.map(|heartbeat| heartbeat.readers.clone()).unwrap_or_default(),
             roles: roles.collect(),
         }
     });

@@ -46,12 +46,14 @@ pub struct Granted {
     pub deadbands_refused: usize,
     /// The server's place in [`Source::endpoints`].
     pub endpoint: usize,
+    /// A reader's receive timeout, which takes the place of the limit that follows from the above.
+    pub timeout: Option<Duration>,
 }
 
 impl Granted {
     /// How long the subscription may be silent.
     pub fn quiet_limit(&self) -> Duration {
-        QUIET_LIMIT.max(self.keep_alive.saturating_mul(3))
+        self.timeout.unwrap_or(QUIET_LIMIT.max(self.keep_alive.saturating_mul(3)))
     }
 }
 
@@ -165,6 +167,7 @@ impl SourceTags {
         let endpoint = link.filter(|_| is_redundant).and_then(|link| self.url(link.endpoint));
         SourceStatus {
             name: self.source.name.clone(),
+            is_reader: false,
             state: table.state,
             detail: table.detail.clone().or((!notes.is_empty()).then(|| notes.join("; "))),
             endpoint: endpoint.map(str::to_owned),

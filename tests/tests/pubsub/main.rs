@@ -7,4 +7,5 @@ mod plant_file;
 mod publishing;
 mod redundancy;
 mod subscribe;
+mod subscribers;
 mod wire;

@@ -2,6 +2,7 @@
 
 mod machines;
 mod peers;
+mod readers;
 mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -48,6 +49,7 @@ pub enum Check {
     Certificates,
     Keys,
     Sources,
+    Readers,
     Streams,
     Mesh,
 }
@@ -138,6 +140,7 @@ fn judge(facts: &Facts) -> Diagnosis {
         findings.add_told(Check::Keys, *severity, text);
     }
     sources::judge(facts, &mut findings);
+    readers::judge(facts, &mut findings);
     sources::judge_streams(facts, &mut findings);
     for text in &facts.status.warnings {
         findings.add_told(Check::Mesh, Warning, text);

@@ -22,7 +22,7 @@ pub fn judge(facts: &Facts, findings: &mut Findings) {
         judge_source(source, readings, findings);
         judge_clock(source, readings, findings);
     }
-    if facts.sources.is_empty() {
+    if facts.sources.is_empty() && facts.status.nodes.iter().all(|node| node.readers.is_empty()) {
         let cure =
             "make a plant file with `plantmesh browse` and `plantmesh import`, and deploy it";
         findings.add(Sources, Warning, "no source is deployed", cure);

@@ -14,6 +14,7 @@ pub(crate) struct Charter {
     pub mode: Redundancy,
     pub(super) claims: Claims,
     pub(super) groups: Vec<Arc<Part>>,
+    readers: Vec<String>,
 }
 
 /// One writer group or reader group.
@@ -65,7 +66,9 @@ impl Charter {
             }
             add(&subscriber.name, &group.name, &subscriber.groups[0].name, None);
         }
-        Charter { key: lease.key.clone(), mode: lease.redundancy, claims, groups }
+        let readers = lease.reader_groups.iter().flat_map(|(_, group)| &group.readers);
+        let readers = readers.map(|reader| reader.name.clone()).collect();
+        Charter { key: lease.key.clone(), mode: lease.redundancy, claims, groups, readers }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -73,7 +76,8 @@ impl Charter {
     }
 
     pub fn source_names(&self) -> BTreeSet<&str> {
-        self.plans().flat_map(Plan::source_names).collect()
+        let readers = self.readers.iter().map(String::as_str);
+        self.plans().flat_map(Plan::source_names).chain(readers).collect()
     }
 
     /// Whether a lease that was acquired for the one also serves the other.
@@ -107,6 +111,7 @@ pub(crate) enum Motive {
     Output,
     Source,
     Load,
+    Backlog,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -133,6 +138,7 @@ impl Motive {
                 format!("it lost a source that {successor} can read, and handed over")
             }
             Motive::Load => format!("it held more leases than {successor}, and handed over"),
+            Motive::Backlog => format!("it lacked messages that {successor} has, and handed over"),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod components;
+mod readers;
 mod watch;
 
 use std::path::PathBuf;
@@ -46,6 +47,7 @@ fn render(status: &Status) -> String {
         sources(status),
         streams(status),
         components::render(status),
+        readers::render(status),
         warnings(status),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")

@@ -69,6 +69,10 @@ fn status_facts(status: &Status) -> Facts {
             let fact = with_reason(word(&source.state), source.detail.as_ref());
             (format!("source {} on {name}", source.name), fact)
         }));
+        facts.extend(node.readers.iter().map(|reader| {
+            let fact = with_reason(reader.state.to_string(), reader.detail.as_ref());
+            (format!("reader {} on {name}", reader.name), fact)
+        }));
     }
     facts.extend(status.streams.iter().map(|stream| {
         let fact = format!("{} is active", stream.active.as_deref().unwrap_or("no node"));
