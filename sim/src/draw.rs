@@ -3,13 +3,15 @@
 
 use std::time::Duration;
 
+use plantmesh_core::plant::{LeaseScope, Redundancy, Security};
 use plantmesh_mesh::Timing;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::scenario::{
-    Action, Change, Consistency, Event, Links, NODES_MAX, Operation, Scenario, Target, node_name,
+    Action, Change, Consistency, Event, Links, NODES_MAX, Operation, PubSub, Scenario, Target,
+    node_name,
 };
 
 /// Faults begin during this time. Then a majority is repaired, and later everything.
@@ -53,6 +55,10 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> Scenario {
     scenario.events.extend(dice.worst_cases());
     if dice.rng.random_bool(0.2) {
         scenario.events.extend(dice.split_deployments());
+    }
+    if dice.rng.random_bool(0.5) {
+        scenario.pubsub = dice.pubsub();
+        scenario.events.extend(dice.pubsub_events(scenario.pubsub, timing.ttl()));
     }
     let (resuming, settling) = if timing == Timing::Relaxed { (24, 28) } else { (11, 10) };
     let majority_at = CHAOS + Duration::from_secs(1);
@@ -128,6 +134,41 @@ impl Dice {
         use Change::*;
         let changes = [Nothing, Sampling, Interval, MoveWriters, Publisher, Refused, Draft];
         self.weighted(&changes.map(|change| (change, 1)))
+    }
+
+    fn pubsub(&mut self) -> PubSub {
+        use LeaseScope::{Connection, Group, Instance};
+        use Redundancy::{Cold, Hot, Warm};
+        PubSub {
+            redundancy: self.weighted(&[(Hot, 3), (Warm, 1), (Cold, 1), (Redundancy::None, 1)]),
+            lease: self.weighted(&[(Group, 1), (Connection, 1), (Instance, 1)]),
+            security: self.weighted(&Security::ALL.map(|security| (security, 1))),
+            has_subscriber: self.rng.random_bool(0.6),
+        }
+    }
+
+    fn pubsub_events(&mut self, pubsub: PubSub, ttl: Duration) -> Vec<Event> {
+        let (reads, is_secured) = (pubsub.has_subscriber, !pubsub.security.is_none());
+        let mut events = Vec::new();
+        for _ in 0..self.rng.random_range(0..8) {
+            let at = millis(self.rng.random_range(0..CHAOS.as_millis() as u64));
+            let lasting = Some(self.span(ttl / 4, Duration::from_secs(20)));
+            let (node, nodes) = (self.target(), self.targets(4));
+            let change =
+                self.weighted(&[(Change::Lease, 1), (Change::Security, 1), (Change::Fields, 1)]);
+            let (lasting, action) = match self.rng.random_range(0..5) {
+                0 if reads => (lasting, Action::InputOutage(nodes)),
+                1 if reads => (lasting, Action::DispatchOutage(nodes)),
+                2 if reads && is_secured => (lasting, Action::Tamper(vec![Target::All])),
+                3 if is_secured => {
+                    (None, Action::Operate { node, operation: Operation::InvalidateKeys })
+                }
+                4 => (None, Action::Deploy { node, change }),
+                _ => continue,
+            };
+            events.push(Event { at, lasting, action });
+        }
+        events
     }
 
     /// One node is cut off, and both sides deploy; half the time in strong mode.

@@ -89,6 +89,12 @@ pub enum FaultKind {
     VoterChange,
     Garbling,
     OutputOutage,
+    InputOutage,
+    DispatchOutage,
+    Tampering,
+    KeyRotation,
+    KeyInvalidation,
+    SequenceWrap,
 }
 
 impl FaultKind {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use plantmesh_core::plant::Artifact;
 
-use crate::checks::{agreement, secrets, service_level};
+use crate::checks::{agreement, keys, secrets, service_level};
 use crate::observer::Observer;
 use crate::record::{Promise, Record};
 use crate::scenario::{Action, Scenario};
@@ -29,8 +29,7 @@ pub enum SetupError {
 
 /// Uses the built-in plant unless given one. Only the first run of a process replays exactly.
 pub fn run(scenario: &Scenario, plant: Option<Artifact>, seed: u64) -> Result<Record, SetupError> {
-    let plant =
-        plant.map_or_else(|| plant::built_in(scenario.interval), Ok).map_err(SetupError::Plant)?;
+    let plant = plant.map_or_else(|| plant::built_in(scenario), Ok).map_err(SetupError::Plant)?;
     let cells = plant::cells(&plant);
     if cells.len() > scenario.nodes.len() {
         let (cells, nodes) = (cells.len(), scenario.nodes.len());
@@ -79,7 +78,7 @@ async fn simulate(scenario: &Scenario, plant: Artifact, seed: u64) -> Record {
         let detail = "the mesh did not form, or did not start publishing".into();
         world.observer.lock().findings.violated(Promise::Liveness, Duration::ZERO, detail);
     }
-    let mut record = conclude(&world, scenario, seed, plant.revision());
+    let mut record = conclude(&world, scenario, seed, &plant);
     record.wall = started.elapsed();
     record
 }
@@ -97,7 +96,7 @@ fn label_logs(world: Arc<World>) {
     }));
 }
 
-fn conclude(world: &World, scenario: &Scenario, seed: u64, revision: &str) -> Record {
+fn conclude(world: &World, scenario: &Scenario, seed: u64, plant: &Artifact) -> Record {
     let mut observer = std::mem::take(&mut *world.observer.lock());
     let settled = agreement::settled(world, observer.last_change);
     agreement::judge(world, &settled, &observer.deployments, &mut observer.findings);
@@ -107,6 +106,10 @@ fn conclude(world: &World, scenario: &Scenario, seed: u64, revision: &str) -> Re
         world.edits.lock().judge(world, &settled, &mut observer.findings);
         world.issued.lock().judge(world, &settled, &mut observer.findings);
         service_level::judge_settled(world, &mut observer.findings);
+        world.dispatches.lock().judge(world, &settled, &mut observer.findings);
+        for group in &plant.plant().security_groups {
+            keys::judge(world, &settled, group, &mut observer.findings);
+        }
     }
     secrets::judge(world, &settled, &mut observer.findings);
     world.store.lock().judge(world.now(), &mut observer.findings);
@@ -136,7 +139,7 @@ fn conclude(world: &World, scenario: &Scenario, seed: u64, revision: &str) -> Re
         scenario: scenario.clone(),
         trace_hash: world.trace_hash(),
         wall: Duration::ZERO,
-        revision: revision.to_owned(),
+        revision: plant.revision().to_owned(),
         nodes,
         faults,
         fired: world.fired.lock().clone(),

@@ -138,6 +138,11 @@ impl Node {
         self.running.roles.0.subscribe()
     }
 
+    /// This node's readers, with their counters as they are now.
+    pub fn readers(&self) -> Vec<crate::subscribing::ReaderStatus> {
+        self.running.subscribers.readers()
+    }
+
     /// Returns once the deployment is on this node's disk, without waiting for its outcome.
     pub async fn deploy(
         &self,

@@ -59,6 +59,14 @@ pub enum Promise {
     Quarantine,
     #[serde(rename = "secrets")]
     Secrets,
+    #[serde(rename = "keys")]
+    Keys,
+    #[serde(rename = "metadata")]
+    Metadata,
+    #[serde(rename = "dispatch")]
+    Dispatch,
+    #[serde(rename = "forgery")]
+    Forgery,
     #[serde(rename = "liveness")]
     Liveness,
     #[serde(rename = "no-crash")]
@@ -71,7 +79,9 @@ impl Promise {
     pub fn statement(self) -> &'static str {
         match self {
             Promise::P1 => "At most one node drives a stream, and fencing tokens only rise.",
-            Promise::P2 => "A successor continues above every number that its predecessor used.",
+            Promise::P2 => {
+                "A successor continues above its predecessor's numbers; no nonce repeats."
+            }
             Promise::P3 => "A healthy active node is not interrupted by the faults of others.",
             Promise::P4 => "Strong keys are linearizable, and acknowledged writes survive.",
             Promise::P5 => "Eventual keys take writes anywhere and converge; no switch loses one.",
@@ -85,6 +95,12 @@ impl Promise {
             Promise::Certificate => "All nodes of a cell show their PLCs the same certificate.",
             Promise::Quarantine => "A node that has gone back in time is turned away.",
             Promise::Secrets => "Every member can read a secret, and no disk shows it.",
+            Promise::Keys => "All nodes use the same PubSub keys, and rotate them on time.",
+            Promise::Metadata => "A metadata version stands for one data set, on every node.",
+            Promise::Dispatch => {
+                "Only the active subscriber dispatches, and it leaves nothing out."
+            }
+            Promise::Forgery => "A secured reader counts forged input, and never dispatches it.",
             Promise::P6 => "All nodes agree on the revision and on each deployment's outcome.",
             Promise::P8 => "A value is never sent as Good once its source has gone away.",
             Promise::Liveness => "Publishing resumes once a majority of voters is healthy.",

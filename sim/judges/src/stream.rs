@@ -88,8 +88,7 @@ impl StreamJudge {
         let step = heard.number.wrapping_sub(latest.last as u16) as i16;
         let number = latest.last.wrapping_add_signed(step.into());
         let silence = heard.at.saturating_sub(latest.until);
-        let is_unbroken = step == 1 && latest.sender == heard.sender;
-        if is_unbroken && silence <= heard.interval * 3 / 2 + Duration::from_millis(2) {
+        if follows(latest, heard) {
             extend(latest, heard);
             return true;
         }
@@ -111,6 +110,29 @@ impl StreamJudge {
         true
     }
 
+    /// A keep-alive announces the next number, and does not use it up.
+    pub fn hear_keep_alive(&mut self, heard: &Heard, findings: &mut Findings) {
+        let stretches = self.streams.get_mut(heard.counter).map(|stream| &mut stream.stretches);
+        let Some(latest) = stretches.and_then(|it| it.last_mut()) else { return };
+        if latest.sender == heard.sender && heard.number == (latest.last as u16).wrapping_add(1) {
+            latest.until = heard.at;
+        } else if !heard.was_frozen && heard.number.wrapping_sub(latest.last as u16) as i16 <= 0 {
+            let (sender, name) = (heard.sender, heard.counter);
+            let detail = format!("{sender} announced a number on {name} that was used");
+            findings.violated(Promise::P2, heard.at, detail);
+        }
+    }
+
+    /// Records a stream without redundancy, whose numbers restart with its node.
+    pub fn hear_unleased(&mut self, heard: &Heard) {
+        let stream = self.streams.entry(heard.counter.clone()).or_default();
+        stream.name = heard.counter.to_string();
+        match stream.stretches.last_mut().filter(|latest| follows(latest, heard)) {
+            Some(latest) => extend(latest, heard),
+            None => stream.stretches.push(stretch(heard, heard.number.into())),
+        }
+    }
+
     pub fn latest(&self, counter: &Counter) -> Option<&Stretch> {
         self.streams.get(counter)?.stretches.last()
     }
@@ -120,6 +142,14 @@ impl StreamJudge {
         let writers = self.streams.iter().filter(|(id, _)| matches!(id, Counter::Writer { .. }));
         writers.map(|(_, stream)| stream.clone()).collect()
     }
+}
+
+/// Whether it has the next number, from the same node and on time.
+fn follows(latest: &Stretch, heard: &Heard) -> bool {
+    heard.number == (latest.last as u16).wrapping_add(1)
+        && latest.sender == heard.sender
+        && heard.at.saturating_sub(latest.until)
+            <= heard.interval * 3 / 2 + Duration::from_millis(2)
 }
 
 fn stretch(heard: &Heard, number: u64) -> Stretch {

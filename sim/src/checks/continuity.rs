@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use plantmesh_core::plant::Group;
-
 use super::{Findings, resume_bound};
-use crate::observer::CHANGEOVER;
+use crate::observer::{CHANGEOVER, Duty};
 use crate::record::{Promise, Stretch};
 use crate::world::{Machine, World};
 
 /// A node hands over for the lack of a PLC or an output until it has noticed that they are back.
 const RECONNECTING: Duration = Duration::from_secs(2);
+/// For this long after it has come by a lease, a node may pass some on.
+const SPREADING: Duration = Duration::from_secs(6);
+/// A node notices within this time that it hears nothing.
+const READER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The quorum is given half of a reservation to commit the next: 60 s, or this many intervals.
 const RESERVE_SLACK_INTERVALS: u32 = 2048;
 const RESERVE_SLACK: Duration = Duration::from_secs(60);
@@ -20,23 +22,22 @@ const RESERVE_SLACK: Duration = Duration::from_secs(60);
 pub(crate) struct Silence<'a> {
     pub world: &'a World,
     pub stream: String,
-    pub cell: &'a str,
-    pub group: &'a Group,
+    pub duty: &'a Duty,
     pub latest: &'a Stretch,
     /// Every set of voters that some node believes in. A majority of each is needed.
     pub voter_sets: &'a BTreeSet<Vec<usize>>,
 }
 
 impl Silence<'_> {
-    pub fn is_overdue(group: &Group, latest: &Stretch, now: Duration, drift: f64) -> bool {
-        now > latest.until + group.interval.div_f64(1.0 - drift) + Duration::from_millis(3)
+    pub fn is_overdue(duty: &Duty, latest: &Stretch, now: Duration, drift: f64) -> bool {
+        now > latest.until + duty.pace.div_f64(1.0 - drift) + Duration::from_millis(3)
     }
 
-    /// P3. `changed` is when the sender last applied a revision that altered this group.
+    /// P3. `gained` is when the sender last came by a lease.
     pub fn judge_sender(
         &self,
         sender: &Machine,
-        changed: Option<Duration>,
+        gained: Option<Duration>,
         findings: &mut Findings,
     ) {
         let (world, ttl) = (self.world, self.world.timing.ttl());
@@ -49,8 +50,18 @@ impl Silence<'_> {
             voters.iter().filter(|voter| reaches(&world.machine(**voter))).count() * 2
                 > voters.len()
         });
-        let is_changing = changed.is_some_and(|at| since < at + CHANGEOVER);
-        let slack = RESERVE_SLACK.min(self.group.interval * RESERVE_SLACK_INTERVALS);
+        let duty = self.duty;
+        let is_changing = duty.changed.is_some_and(|at| since < at + CHANGEOVER)
+            || (duty.may_be_spread && gained.is_some_and(|at| since < at + SPREADING));
+        let lately = since.saturating_sub(READER_TIMEOUT);
+        let fails_its_readers = duty.lease.has_readers
+            && !(sender.can_hear_since(lately) && sender.can_dispatch_since(lately));
+        // Only the quorum can bring a new key.
+        let may_lack_keys = duty.key_lifetime.is_some_and(|lifetime| {
+            let since = self.latest.until.saturating_sub(lifetime * 2);
+            !self.has_healthy_majority(since, Some(sender.index))
+        });
+        let slack = RESERVE_SLACK.min(duty.group().interval * RESERVE_SLACK_INTERVALS);
         let may_lack_numbers = sender.is_out_of_numbers()
             && !self.has_healthy_majority(self.latest.until.saturating_sub(slack / 2), None);
         if sender.runs_since(since)
@@ -60,6 +71,8 @@ impl Silence<'_> {
             && is_supported
             && !is_changing
             && !may_lack_numbers
+            && !may_lack_keys
+            && !fails_its_readers
         {
             let (name, stream) = (&sender.name, &self.stream);
             let detail =
@@ -70,15 +83,15 @@ impl Silence<'_> {
 
     /// Returns whether the bound was broken.
     pub fn judge_mesh(&self, findings: &mut Findings) -> bool {
-        let (world, group) = (self.world, self.group);
-        let bound = resume_bound(world.timing.ttl(), group.interval * 2, group.keep_alive * 2);
+        let (world, group) = (self.world, self.duty.group());
+        let bound = resume_bound(world.timing.ttl(), self.duty.pace * 2, group.keep_alive * 2);
         let Some(since) = world.now().checked_sub(bound).filter(|at| *at > self.latest.until)
         else {
             return false;
         };
         let machines = world.machines();
         let mut able = machines.iter().filter(|m| {
-            m.cell == self.cell
+            m.cell == self.duty.lease.cell
                 && m.has_revision_since(since)
                 && m.serves_since(since)
                 && m.can_send_since(since)

@@ -79,6 +79,7 @@ pub(crate) fn judge_plc_links(world: &World, last_change: Duration, findings: &m
         for (machine, level) in levels.iter().filter(|(machine, _)| runs_target(machine, &cell)) {
             let is_right = match machine.lacks_plcs_since(since) {
                 true if is_read => *level < CLIENTS_STAY,
+                _ if !machine.can_hear_since(earlier) => continue,
                 _ if is_down || reads(machine) => *level >= CLIENTS_STAY,
                 _ => continue,
             };

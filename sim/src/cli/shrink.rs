@@ -114,6 +114,9 @@ fn forget(action: &mut Action, gone: &[String]) -> bool {
         | Action::FullDisk(nodes)
         | Action::Garble(nodes)
         | Action::OutputOutage(nodes)
+        | Action::InputOutage(nodes)
+        | Action::DispatchOutage(nodes)
+        | Action::Tamper(nodes)
         | Action::PowerOff { nodes, .. }
         | Action::Pause { nodes, .. }
         | Action::SlowDisk { nodes, .. }
@@ -144,6 +147,8 @@ fn drop_noise(scenario: &Scenario, _: Duration) -> Vec<Scenario> {
         edited(scenario, |quieter| quieter.network.reordering = clean.reordering),
         edited(scenario, |quieter| quieter.disk_sync = default.disk_sync),
         edited(scenario, |quieter| quieter.interval = default.interval),
+        edited(scenario, |quieter| quieter.pubsub = default.pubsub),
+        edited(scenario, |quieter| quieter.pubsub.has_subscriber = false),
         edited(scenario, |quieter| quieter.timing = default.timing),
     ]
 }

@@ -1,16 +1,20 @@
 //! Watches a run from the outside: keeps its record, and calls on the judges.
 
 mod subscriber;
+mod views;
+mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
-use plantmesh_core::plant::all_leases;
-use plantmesh_core::plant::{Artifact, Group, Publisher};
+use plantmesh_core::plant::{Artifact, Redundancy};
 use plantmesh_core::publishing::Role;
 use plantmesh_core::report::{DeploymentReport, Outcome};
+use plantmesh_pubsub::DataSetMetaData;
 
+pub(crate) use self::views::Duty;
+use self::views::View;
+use crate::checks::keys::Keys;
 use crate::checks::{Counter, Findings, StreamJudge, bounds, service_level};
 use crate::record::{DeploymentRecord, FaultKind, NodeRecord, Promise, Topology};
 use crate::world::{Machine, World};
@@ -36,7 +40,17 @@ pub(crate) struct Observer {
     /// The most that any clock in the scenario is off.
     drift_max: f64,
     /// The first writer of each group of the plant that the run began with. No change removes it.
-    watched: BTreeMap<Counter, Watched>,
+    /// Each has the time of the message whose silence has been judged for P3, and for liveness.
+    watched: BTreeMap<Counter, [Option<Duration>; 2]>,
+    /// The cell of each watched stream.
+    cells: BTreeMap<Counter, String>,
+    has_mode_none: bool,
+    security_groups: BTreeSet<String>,
+    keys: Keys,
+    /// By writer and version.
+    meta_data: BTreeMap<(Counter, u32, u32), DataSetMetaData>,
+    /// Each machine's unfinished message.
+    chunks: BTreeMap<usize, Vec<u8>>,
     /// What each machine's revision says.
     views: BTreeMap<usize, View>,
     streams: BTreeMap<Counter, Fencing>,
@@ -44,45 +58,32 @@ pub(crate) struct Observer {
     voter_sets: BTreeMap<usize, BTreeSet<Vec<usize>>>,
 }
 
-struct Watched {
-    cell: String,
-    /// The time of the message whose silence has been judged for P3, and for liveness.
-    judged: [Option<Duration>; 2],
-}
-
-#[derive(Default)]
-struct View {
-    revision: String,
-    /// By each group's first writer, with when the group last changed.
-    groups: BTreeMap<Counter, (Arc<Group>, Option<Duration>)>,
-}
-
-/// The leases that a group's first writer has been published under.
+/// The leases that a writer has been published under.
 #[derive(Default)]
 struct Fencing {
     keys: BTreeSet<String>,
+    claim: String,
     /// The latest sender and its token.
     latest: Option<(usize, u64)>,
-}
-
-fn groups(artifact: &Artifact) -> impl Iterator<Item = (Counter, &Publisher, &Group)> {
-    artifact.plant().publishers.iter().flat_map(|publisher| {
-        publisher.groups.iter().filter_map(move |group| {
-            let (name, id) = (publisher.publisher_id.to_string(), group.writers.first()?.id);
-            Some((Counter::Writer { publisher: name, id }, publisher, group))
-        })
-    })
+    /// When each machine first sent under its last token.
+    gained: BTreeMap<usize, Duration>,
 }
 
 impl Observer {
     pub fn new(plant: &Artifact, drift_max: f64) -> Observer {
-        let watched = groups(plant).map(|(counter, publisher, _)| {
-            (counter, Watched { cell: publisher.cell.clone(), judged: [None; 2] })
-        });
+        let (mut duties, is_none) =
+            (views::duties(plant, ""), |it: &Duty| it.lease.redundancy == Redundancy::None);
+        let has_mode_none = duties.values().any(is_none);
+        duties.retain(|_, duty| duty.is_first_of_group && !is_none(duty));
         Observer {
             drift_max,
             artifact_bytes: plant.bytes().len(),
-            watched: watched.collect(),
+            watched: duties.keys().map(|counter| (counter.clone(), [None; 2])).collect(),
+            cells: duties
+                .into_iter()
+                .map(|(counter, it)| (counter, it.lease.cell.clone()))
+                .collect(),
+            has_mode_none,
             ..Observer::default()
         }
     }
@@ -99,6 +100,7 @@ impl Observer {
             for machine in world.machines().iter() {
                 bounds::judge(world, machine, self.artifact_bytes, &mut self.findings);
                 self.judge_drops(world, machine);
+                world.dispatches.lock().judge_forgeries(world, machine, &mut self.findings);
             }
         }
         for counter in Vec::from_iter(self.watched.keys().cloned()) {
@@ -117,7 +119,7 @@ impl Observer {
 
     pub fn hears_every_stream(&self, world: &World) -> bool {
         let has_nodes = |cell: &str| world.machines().iter().any(|machine| machine.cell == cell);
-        let mut streams = self.watched.iter().filter(|(_, watched)| has_nodes(&watched.cell));
+        let mut streams = self.cells.iter().filter(|(_, cell)| has_nodes(cell));
         streams.all(|(counter, _)| self.judge.latest(counter).is_some())
     }
 
@@ -216,7 +218,7 @@ impl Observer {
     pub fn note_revision(&mut self, world: &World, machine: &Machine) {
         let (view, now) = (self.views.entry(machine.index).or_default(), world.now());
         if !machine.is_running() {
-            let changes = view.groups.values_mut().filter_map(|(_, changed)| changed.as_mut());
+            let changes = view.duties.values_mut().filter_map(|duty| duty.changed.as_mut());
             changes.filter(|at| now < **at + CHANGEOVER).for_each(|at| *at = now);
         }
         let Some(artifact) = machine.node().and_then(|node| node.artifact()) else { return };
@@ -234,20 +236,18 @@ impl Observer {
         machine.note_revision(now);
         self.findings.checked(Promise::NoCrash);
         view.revision = artifact.revision().to_owned();
-        let leases = all_leases(artifact.plant());
-        for (counter, publisher, group) in groups(&artifact) {
-            let names = (&*publisher.name, &*group.name);
-            let lease = leases.iter().find(|lease| lease.group_names().any(|it| it == names));
-            self.streams
-                .entry(counter.clone())
-                .or_default()
-                .keys
-                .extend(lease.map(|lease| lease.key.clone()));
-            let known =
-                view.groups.entry(counter).or_insert_with(|| (Arc::new(group.clone()), None));
-            if *known.0 != *group {
-                *known = (Arc::new(group.clone()), Some(now));
+        for (counter, mut duty) in views::duties(&artifact, &machine.member_name) {
+            if duty.lease.redundancy != Redundancy::None {
+                let stream = self.streams.entry(counter.clone()).or_default();
+                stream.keys.insert(duty.lease.key.clone());
+                stream.claim.clone_from(&duty.claim);
             }
+            let known = view.duties.get(&counter);
+            duty.changed =
+                known.and_then(|it| if it.lease == duty.lease { it.changed } else { Some(now) });
+            view.duties.insert(counter, duty);
         }
+        self.security_groups
+            .extend(artifact.plant().security_groups.iter().map(|it| it.name.clone()));
     }
 }

@@ -2,22 +2,31 @@
 
 use std::time::Duration;
 
+use plantmesh_core::plant::Redundancy;
 use plantmesh_core::tags::QUIET_LIMIT;
-use plantmesh_pubsub::Value;
-use plantmesh_pubsub::uadp::{Envelope, NetworkMessage};
+use plantmesh_pubsub::uadp::{DataSetMessage, Envelope};
+use plantmesh_pubsub::{DataSetMetaData, Value};
 
-use super::Observer;
+use super::wire::{self, Reading};
+use super::{Duty, Observer};
 use crate::checks::continuity::Silence;
 use crate::checks::{Counter, Heard};
-use crate::record::Promise;
+use crate::record::{FaultKind, Promise};
 use crate::world::{Machine, World};
 
 /// A datagram, reduced to what is judged.
 pub(crate) struct Published {
-    /// The writers' numbers and then the group's, each with whether it covers a Bad field.
-    numbers: Vec<(Counter, u16, bool)>,
-    interval: Duration,
+    /// The writers' numbers and then the group's.
+    numbers: Vec<Numbered>,
     keep_alive: Duration,
+}
+
+struct Numbered {
+    counter: Counter,
+    number: u16,
+    is_keep_alive: bool,
+    has_bad_field: bool,
+    pace: Duration,
 }
 
 impl Observer {
@@ -28,25 +37,83 @@ impl Observer {
         sender: &Machine,
         datagram: &[u8],
     ) -> Option<Published> {
-        if Envelope::read(datagram).is_ok_and(|envelope| envelope.is_discovery()) {
-            return None;
-        }
-        let message = NetworkMessage::decode(datagram).ok();
-        let Some(numbers) = message.as_ref().and_then(numbers_of) else {
-            let detail =
-                format!("{} sent a datagram without readable sequence numbers", sender.name);
-            self.findings.violated(Promise::P2, world.now(), detail);
-            return None;
-        };
-        self.judge_freshness(world, sender, &message?);
-        let first = &numbers.first()?.0;
         // A revision can bring a new lease key for the same writer.
         if self.views.get(&sender.index).is_none_or(|view| !sender.runs_revision(&view.revision)) {
             self.note_revision(world, sender);
         }
-        self.judge_fencing(world, sender, first);
-        let (group, _) = self.views.get(&sender.index)?.groups.get(first)?;
-        Some(Published { interval: group.interval, keep_alive: group.keep_alive, numbers })
+        let Some((publisher, reading)) = self.open(world, sender, datagram) else {
+            let detail = format!("{} sent a datagram that subscribers cannot read", sender.name);
+            self.findings.violated(Promise::P2, world.now(), detail);
+            return None;
+        };
+        self.judge_freshness(world, sender, &reading.data_sets);
+        let writer = |id| Counter::Writer { publisher: publisher.clone(), id };
+        if let Some((id, meta_data)) = reading.announced {
+            self.judge_fencing(world, sender, &writer(id));
+            self.judge_meta_data(world, sender, writer(id), *meta_data);
+        }
+        let mut published = Published { numbers: Vec::new(), keep_alive: Duration::ZERO };
+        for wire::Number { writer: id, number, is_keep_alive, has_bad_field } in reading.numbers {
+            let counter = writer(id);
+            self.judge_fencing(world, sender, &counter);
+            let duty = self.views.get(&sender.index)?.duties.get(&counter)?;
+            published.keep_alive = duty.group().keep_alive;
+            let pace = duty.pace;
+            published.numbers.push(Numbered {
+                counter,
+                number,
+                is_keep_alive,
+                has_bad_field,
+                pace,
+            });
+        }
+        if let Some((id, number)) = reading.group {
+            let (counter, pace) = (Counter::Group { publisher, id }, Duration::MAX / 4);
+            let (is_keep_alive, has_bad_field) = (false, false);
+            published.numbers.push(Numbered {
+                counter,
+                number,
+                is_keep_alive,
+                has_bad_field,
+                pace,
+            });
+        }
+        Some(published)
+    }
+
+    /// Returns the publisher's id too.
+    fn open(
+        &mut self,
+        world: &World,
+        sender: &Machine,
+        datagram: &[u8],
+    ) -> Option<(String, Reading)> {
+        let envelope = Envelope::read(datagram).ok()?;
+        let (publisher, mut keys) = (envelope.header.publisher_id?.to_string(), Vec::new());
+        if let Some(header) = envelope.security {
+            let candidates = self.security_groups.iter().filter_map(|group| {
+                Some((group, self.keys.key(world, sender, group, header.token_id)?))
+            });
+            let Some((group, key)) = { candidates }.find(|(_, key)| key.verify(datagram).is_ok())
+            else {
+                let detail = format!("{} signed with another key than its token had", sender.name);
+                self.findings.violated(Promise::Keys, world.now(), detail);
+                return None;
+            };
+            if let Some(problem) = self.keys.note_nonce(group, &publisher, &header) {
+                self.findings.violated(
+                    Promise::P2,
+                    world.now(),
+                    format!("{} {problem}", sender.name),
+                );
+            }
+            self.findings.checked(Promise::P2);
+            keys.push((*key).clone());
+        }
+        Some((
+            publisher,
+            wire::read(datagram, &keys, self.chunks.entry(sender.index).or_default())?,
+        ))
     }
 
     pub fn hear(
@@ -56,18 +123,17 @@ impl Observer {
         published: &Published,
         was_frozen: bool,
     ) {
-        let Published { numbers, interval, keep_alive } = published;
-        if let Some((first, ..)) = numbers.first() {
-            self.judge_silence(world, first);
-            let bounced =
-                self.judge.latest(first).is_some_and(|l| world.now() > l.until + *interval * 2);
-            if world.faults.lock().any_in_force() {
-                self.findings.checked(if bounced { Promise::Liveness } else { Promise::P3 });
-            } else if bounced {
-                self.findings.checked(Promise::Liveness);
+        for Numbered { counter, number, is_keep_alive, has_bad_field, pace } in &published.numbers {
+            if self.watched.contains_key(counter) {
+                self.judge_silence(world, counter);
+                let bounced =
+                    self.judge.latest(counter).is_some_and(|l| world.now() > l.until + *pace * 2);
+                if bounced {
+                    self.findings.checked(Promise::Liveness);
+                } else if world.faults.lock().any_in_force() {
+                    self.findings.checked(Promise::P3);
+                }
             }
-        }
-        for (counter, number, has_bad_field) in numbers {
             let heard = Heard {
                 at: world.now(),
                 sender: &sender.name,
@@ -75,17 +141,29 @@ impl Observer {
                 number: *number,
                 has_bad_field: *has_bad_field,
                 was_frozen,
-                interval: *interval,
-                keep_alive: *keep_alive,
+                interval: *pace,
+                keep_alive: published.keep_alive,
             };
-            self.judge.hear(&heard, &mut self.findings);
+            let wraps = |it: &Observer| it.judge.latest(counter).map(|latest| latest.last >> 16);
+            let before = wraps(self);
+            if *is_keep_alive {
+                self.judge.hear_keep_alive(&heard, &mut self.findings);
+            } else if self.is_under_lease(sender, counter) {
+                self.judge.hear(&heard, &mut self.findings);
+            } else {
+                self.judge.hear_unleased(&heard);
+            }
+            if before.is_some_and(|before| Some(before) < wraps(self)) {
+                world.count(FaultKind::SequenceWrap);
+            }
         }
     }
 
     /// P8. The simulated PLCs put the time of sampling in their values.
-    fn judge_freshness(&mut self, world: &World, sender: &Machine, message: &NetworkMessage) {
-        let fields = message.data_sets.iter().flat_map(|data_set| &data_set.fields);
-        let sampled = fields.clone().filter_map(|field| match field.data.value {
+    fn judge_freshness(&mut self, world: &World, sender: &Machine, data_sets: &[DataSetMessage]) {
+        let fields = data_sets.iter().flat_map(|data_set| &data_set.fields);
+        let good = fields.filter(|field| field.data.status.is_good());
+        let sampled = good.filter_map(|field| match field.data.value {
             Value::Double(millis) => Some(millis as u64),
             Value::Float(millis) => Some(millis as u64),
             Value::Int64(millis) => Some(millis as u64),
@@ -96,7 +174,7 @@ impl Observer {
         });
         let oldest = sampled.filter(|millis| *millis > 0).min().map(Duration::from_millis);
         let age = oldest.map_or(Duration::ZERO, |at| world.elapsed().saturating_sub(at));
-        if age > QUIET_LIMIT / 2 || fields.into_iter().any(|field| is_bad(&field.data.value)) {
+        if age > QUIET_LIMIT / 2 || data_sets.iter().any(wire::has_bad_field) {
             self.findings.checked(Promise::P8);
         }
         if age > QUIET_LIMIT.div_f64(1.0 - self.drift_max) + Duration::from_millis(2) {
@@ -105,12 +183,50 @@ impl Observer {
         }
     }
 
+    fn judge_meta_data(
+        &mut self,
+        world: &World,
+        sender: &Machine,
+        writer: Counter,
+        new: DataSetMetaData,
+    ) {
+        let version = (writer, new.version.major, new.version.minor);
+        let Some(known) = self.meta_data.insert(version.clone(), new.clone()) else { return };
+        self.findings.checked(Promise::Metadata);
+        if known.fields != new.fields {
+            let detail = format!("{} gave other fields the version of {}", sender.name, version.0);
+            self.findings.violated(Promise::Metadata, world.now(), detail);
+        }
+    }
+
+    /// In mode none a stream has one sender and no lease.
+    fn is_under_lease(&self, sender: &Machine, counter: &Counter) -> bool {
+        let (Counter::Writer { publisher, id } | Counter::Group { publisher, id }) = counter;
+        let is_meant = |(writer, duty): &(&Counter, &Duty)| match (counter, writer) {
+            (Counter::Group { .. }, Counter::Writer { publisher: of, .. }) => {
+                of == publisher && duty.group().id == *id
+            }
+            _ => counter == *writer,
+        };
+        let mut duties = self.views.get(&sender.index).into_iter().flat_map(|view| &view.duties);
+        !self.has_mode_none
+            || duties.find(is_meant).is_some_and(|(_, it)| it.lease.redundancy != Redundancy::None)
+    }
+
     /// P1 from the inside, which sees an overlap even when no two messages happen to fall in it.
     fn judge_fencing(&mut self, world: &World, sender: &Machine, counter: &Counter) {
         let Some(stream) = self.streams.get_mut(counter) else { return };
         let token_of = |machine: &Machine| {
             let node = machine.node()?;
-            stream.keys.iter().filter_map(|key| node.mesh().leases().acting_token(key)).max()
+            let (leases, table) = (node.mesh().leases(), node.mesh().leases().table());
+            let claims_it = |key: &&String| {
+                let table = table.borrow();
+                stream.keys.len() == 1
+                    || table
+                        .lease(key)
+                        .is_some_and(|it| it.grants.iter().any(|it| it.claim.name == stream.claim))
+            };
+            stream.keys.iter().filter(claims_it).filter_map(|key| leases.acting_token(key)).max()
         };
         let name = &sender.name;
         let Some(token) = token_of(sender) else {
@@ -132,54 +248,32 @@ impl Observer {
                 self.findings.violated(Promise::P1, world.now(), detail);
             }
         }
-        stream.latest = Some((sender.index, token));
+        if stream.latest.replace((sender.index, token)) != stream.latest {
+            stream.gained.insert(sender.index, world.now());
+        }
     }
 
     pub(super) fn judge_silence(&mut self, world: &World, counter: &Counter) {
         let overdue = |observer: &Observer| {
-            let latest = observer
-                .judge
-                .latest(counter)
-                .filter(|_| observer.watched.contains_key(counter))?;
+            let latest = observer.judge.latest(counter)?;
             let (sender, _) = observer.nodes.iter().find(|(_, node)| node.name == latest.sender)?;
-            let (group, changed) = observer.views.get(sender)?.groups.get(counter)?;
-            Silence::is_overdue(group, latest, world.now(), observer.drift_max)
-                .then(|| (world.machine(*sender), group.clone(), *changed, latest.clone()))
+            let duty = observer.views.get(sender)?.duties.get(counter)?;
+            Silence::is_overdue(duty, latest, world.now(), observer.drift_max)
+                .then(|| (world.machine(*sender), duty.clone(), latest.clone()))
         };
         let Some((sender, ..)) = overdue(self) else { return };
         self.note_revision(world, &sender);
-        let Some((sender, group, changed, latest)) = overdue(self) else { return };
+        let Some((sender, duty, latest)) = overdue(self) else { return };
         let voter_sets = &self.voter_sets(world);
-        let Some(watched) = self.watched.get_mut(counter) else { return };
-        let (stream, cell) = (counter.to_string(), &watched.cell);
-        let silence = Silence { world, stream, cell, group: &group, latest: &latest, voter_sets };
-        let [for_sender, for_mesh] = &mut watched.judged;
+        let gained = self.streams.get(counter).and_then(|it| it.gained.get(&sender.index)).copied();
+        let Some([for_sender, for_mesh]) = self.watched.get_mut(counter) else { return };
+        let stream = counter.to_string();
+        let silence = Silence { world, stream, duty: &duty, latest: &latest, voter_sets };
         if for_sender.replace(latest.until) != Some(latest.until) {
-            silence.judge_sender(&sender, changed, &mut self.findings);
+            silence.judge_sender(&sender, gained, &mut self.findings);
         }
         if *for_mesh != Some(latest.until) && silence.judge_mesh(&mut self.findings) {
             *for_mesh = Some(latest.until);
         }
     }
-}
-
-fn is_bad(value: &Value) -> bool {
-    matches!(value, Value::StatusCode(status) if status.is_bad())
-}
-
-fn numbers_of(message: &NetworkMessage) -> Option<Vec<(Counter, u16, bool)>> {
-    let (publisher, group) =
-        (message.header.publisher_id.as_ref()?.to_string(), message.header.group.as_ref()?);
-    let writers = message.data_sets.iter().map(|data_set| {
-        let counter = Counter::Writer { publisher: publisher.clone(), id: data_set.writer_id? };
-        let has_bad_field = data_set.fields.iter().any(|field| is_bad(&field.data.value));
-        Some((counter, data_set.header.sequence_number?, has_bad_field))
-    });
-    let mut numbers: Vec<_> = writers.collect::<Option<_>>()?;
-    numbers.push((
-        Counter::Group { publisher, id: group.writer_group_id? },
-        group.sequence_number?,
-        false,
-    ));
-    Some(numbers)
 }

@@ -102,7 +102,7 @@ pub fn promises(record: &Record) -> String {
 
 fn command(record: &Record) -> String {
     let is_drawn = record.scenario == crate::draw(record.seed, None);
-    let built_in = crate::plant::built_in(record.scenario.interval);
+    let built_in = crate::plant::built_in(&record.scenario);
     let is_built_in = built_in.is_ok_and(|plant| plant.revision() == record.revision);
     format!(
         "plantmesh-sim run{}{} --seed {}",

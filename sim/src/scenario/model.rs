@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use plantmesh_core::plant::{LeaseScope, Redundancy, Security};
 use plantmesh_mesh::Timing;
 
 /// Including those that join.
@@ -15,6 +16,7 @@ pub struct Scenario {
     pub timing: Timing,
     /// The publishing interval of the built-in plant.
     pub interval: Duration,
+    pub pubsub: PubSub,
     pub network: Links,
     /// How long a disk takes to sync.
     pub disk_sync: Duration,
@@ -30,10 +32,28 @@ impl Default for Scenario {
             duration: Duration::from_secs(60),
             timing: Timing::Standard,
             interval: Duration::from_millis(100),
+            pubsub: PubSub::default(),
             network: Links::default(),
             disk_sync: Duration::from_millis(1),
             events: Vec::new(),
         }
+    }
+}
+
+/// What the built-in plant uses of PubSub.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PubSub {
+    pub redundancy: Redundancy,
+    pub lease: LeaseScope,
+    pub security: Security,
+    /// It also reads an outside publisher, and dispatches what it hears.
+    pub has_subscriber: bool,
+}
+
+impl Default for PubSub {
+    fn default() -> PubSub {
+        let (redundancy, lease) = Default::default();
+        PubSub { redundancy, lease, security: Security::None, has_subscriber: false }
     }
 }
 
@@ -141,6 +161,12 @@ pub enum Action {
     },
     /// Their sends to subscribers fail.
     OutputOutage(Vec<Target>),
+    /// They hear nothing of outside publishers.
+    InputOutage(Vec<Target>),
+    /// Their dispatches fail, some before the receiver has taken them and some after.
+    DispatchOutage(Vec<Target>),
+    /// Their secured readers also get truncated, altered, replayed and unsigned messages.
+    Tamper(Vec<Target>),
     /// These nodes send a malformed message beside each good one.
     Garble(Vec<Target>),
     /// A new node joins.
@@ -182,6 +208,8 @@ pub enum Operation {
         force: bool,
     },
     Drain,
+    /// Of the plant's first security group.
+    InvalidateKeys,
     Remove,
     /// Its disk is lost, and a new machine joins in its place.
     Wipe,
@@ -209,6 +237,12 @@ pub enum Change {
     Interval,
     /// The first group's writers move to a group with another name and id.
     MoveWriters,
+    /// The first publisher's lease covers the connection or, if it did, a group.
+    Lease,
+    /// The first group becomes secured or unsecured.
+    Security,
+    /// The first writer's fields are reversed.
+    Fields,
     /// One more publisher.
     Publisher,
     /// For this deployment only, a publisher that one node cannot open.

@@ -10,11 +10,14 @@ pub(super) const ROLES: [(&str, Target); 4] = [
     ("all", Target::All),
 ];
 
-pub(super) const CHANGES: [(&str, Change); 7] = [
+pub(super) const CHANGES: [(&str, Change); 10] = [
     ("nothing", Change::Nothing),
     ("sampling", Change::Sampling),
     ("interval", Change::Interval),
     ("move-writers", Change::MoveWriters),
+    ("lease", Change::Lease),
+    ("security", Change::Security),
+    ("fields", Change::Fields),
     ("publisher", Change::Publisher),
     ("refused", Change::Refused),
     ("draft", Change::Draft),
@@ -27,8 +30,9 @@ pub(super) const MODES: [(&str, Consistency); 3] = [
 ];
 
 /// Those that take only a node.
-pub(super) const OPERATIONS: [(&str, Operation); 5] = [
+pub(super) const OPERATIONS: [(&str, Operation); 6] = [
     ("drain", Operation::Drain),
+    ("invalidate-keys", Operation::InvalidateKeys),
     ("remove", Operation::Remove),
     ("wipe", Operation::Wipe),
     ("old-image", Operation::OldImage),

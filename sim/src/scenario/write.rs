@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use plantmesh_core::plant::Spelled;
+
 use super::words::{CHANGES, MODES, OPERATIONS, REPAIRS, ROLES, word};
 use super::{Action, Event, Links, Operation, Scenario, Target, node_name};
 
@@ -16,6 +18,7 @@ type Line = (&'static str, Option<String>);
 /// Leaves out most of what has its default value.
 pub fn write(scenario: &Scenario) -> String {
     let (default, nodes) = (Scenario::default(), &scenario.nodes);
+    let (pubsub, plain) = (scenario.pubsub, default.pubsub);
     let is_counted = nodes.len() > NAMES_LISTED_MAX
         && nodes.iter().enumerate().all(|(index, name)| *name == node_name(index));
     let nodes =
@@ -26,6 +29,10 @@ pub fn write(scenario: &Scenario) -> String {
         ("duration", Some(span(scenario.duration))),
         ("timing", changed(scenario.timing, default.timing, |timing| text(&timing.to_string()))),
         ("interval", changed(scenario.interval, default.interval, span)),
+        ("redundancy", changed(pubsub.redundancy, plain.redundancy, |it| text(it.spelling()))),
+        ("lease", changed(pubsub.lease, plain.lease, |it| text(it.spelling()))),
+        ("security", changed(pubsub.security, plain.security, |it| text(it.name()))),
+        ("subscriber", pubsub.has_subscriber.then(|| "true".into())),
         ("disk-sync", changed(scenario.disk_sync, default.disk_sync, span)),
     ])];
     if scenario.network != default.network {
@@ -76,6 +83,9 @@ fn action_lines(action: &Action, network: Links) -> Vec<Line> {
             switch("silent", *silent),
         ],
         Action::OutputOutage(nodes) => vec![on("output-outage", nodes)],
+        Action::InputOutage(nodes) => vec![on("input-outage", nodes)],
+        Action::DispatchOutage(nodes) => vec![on("dispatch-outage", nodes)],
+        Action::Tamper(nodes) => vec![on("tamper", nodes)],
         Action::Garble(nodes) => vec![on("garble", nodes)],
         Action::Join { name, witness } => {
             vec![("join", Some(text(name))), switch("witness", *witness)]

@@ -8,7 +8,7 @@ use plantmesh_core::plant::Artifact;
 
 use super::faults::{Blow, Effect, Fault, Trap};
 use super::machine::Kind;
-use super::{Machine, World, operator};
+use super::{Machine, World, operator, upstream};
 use crate::checks::{minority, secrets};
 use crate::plant::{DEADLINE, Variants, cells};
 use crate::record::FaultKind;
@@ -59,6 +59,7 @@ impl Director {
             .is_none()
         {}
         deploy(world, &world.machine(0), Some(self.base.clone()));
+        tokio::spawn(upstream::publish(world.clone(), self.base.clone()));
         while !all(&|node| node.artifact().is_some())
             || !world.observer.lock().hears_every_stream(world)
         {
@@ -153,6 +154,17 @@ impl Director {
                 Blow::OutputOutage,
                 "cannot send to subscribers".into(),
             ),
+            Action::InputOutage(nodes) => {
+                let detail = "hears no outside publisher".into();
+                strike(nodes, FaultKind::InputOutage, Blow::InputOutage, detail);
+            }
+            Action::DispatchOutage(nodes) => {
+                let detail = "cannot reach the application".into();
+                strike(nodes, FaultKind::DispatchOutage, Blow::DispatchOutage, detail);
+            }
+            Action::Tamper(nodes) => {
+                strike(nodes, FaultKind::Tampering, Blow::Tamper, "hears forged messages".into());
+            }
             Action::Garble(nodes) => {
                 strike(nodes, FaultKind::Garbling, Blow::Garble, "sends malformed messages".into())
             }
@@ -235,6 +247,7 @@ fn operate(
             tokio::spawn(operator::switch(world, machine, to, force))
         }
         Operation::Drain => tokio::spawn(operator::drain(world, machine, lasting)),
+        Operation::InvalidateKeys => tokio::spawn(operator::invalidate_keys(world, machine)),
         Operation::Remove => tokio::spawn(operator::remove(world, machine)),
         Operation::Wipe => tokio::spawn(operator::wipe(world, machine)),
         Operation::OldImage => tokio::spawn(operator::use_old_image(world, machine, false)),

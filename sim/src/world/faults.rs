@@ -30,6 +30,9 @@ pub(super) enum Blow {
     FullDisk,
     Garble,
     OutputOutage,
+    InputOutage,
+    DispatchOutage,
+    Tamper,
     Drift(f64),
     PlcOutage { source: Option<String>, silent: bool },
 }
@@ -205,6 +208,9 @@ fn strike(conditions: &mut Conditions, blow: &Blow) {
         Blow::SlowDisk(sync) => conditions.slow_sync = conditions.slow_sync.max(Some(*sync)),
         Blow::FullDisk => conditions.is_full = true,
         Blow::OutputOutage => conditions.cannot_send = true,
+        Blow::InputOutage => conditions.cannot_hear = true,
+        Blow::DispatchOutage => conditions.cannot_dispatch = true,
+        Blow::Tamper => conditions.is_tampered_with = true,
         Blow::Garble => conditions.is_garbling = true,
         Blow::Drift(rate) => conditions.drift = *rate,
         Blow::PlcOutage { source, silent } => {

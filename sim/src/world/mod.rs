@@ -9,6 +9,7 @@ mod network;
 mod operator;
 mod ports;
 mod process;
+mod upstream;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -27,7 +28,7 @@ use tokio::time::Instant;
 
 use crate::checks::eventual::Ledger;
 use crate::checks::store::History;
-use crate::checks::{agreement, audit, certificate, draft, tokens};
+use crate::checks::{agreement, audit, certificate, dispatch, draft, tokens};
 use crate::observer::Observer;
 use crate::record::FaultKind;
 use crate::scenario::Scenario;
@@ -40,6 +41,7 @@ pub(crate) struct World {
     pub edits: Mutex<draft::Edits>,
     pub issued: Mutex<tokens::Issued>,
     pub shown: Mutex<certificate::Shown>,
+    pub dispatches: Mutex<dispatch::Dispatches>,
     pub clients_stop: Duration,
     pub observer: Mutex<Observer>,
     pub faults: Mutex<faults::Faults>,
@@ -49,6 +51,7 @@ pub(crate) struct World {
     disk_sync: Duration,
     machines: RwLock<Arc<Vec<Arc<Machine>>>>,
     network: Mutex<network::Wires>,
+    listeners: Mutex<Vec<upstream::Listener>>,
     message_due_sooner: Notify,
     dice: Arc<Dice>,
     trace: Mutex<Sha256>,
@@ -77,6 +80,8 @@ impl World {
             edits: Mutex::default(),
             issued: Mutex::default(),
             shown: Mutex::default(),
+            dispatches: Mutex::default(),
+            listeners: Mutex::default(),
             clients_stop: scenario
                 .duration
                 .saturating_sub(agreement::settling_time(scenario.timing)),

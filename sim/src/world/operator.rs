@@ -96,6 +96,21 @@ pub(super) async fn switch(world: Arc<World>, machine: Arc<Machine>, to: Consist
     .await;
 }
 
+pub(super) async fn invalidate_keys(world: Arc<World>, machine: Arc<Machine>) {
+    let own_group = machine.node().and_then(|node| node.artifact()).and_then(|artifact| {
+        artifact.plant().security_groups.iter().find(|it| it.key_service.is_none()).cloned()
+    });
+    let Some(group) = own_group else {
+        return world.pass_over("an invalidation, as the node was down or had no security group");
+    };
+    let invalidate =
+        |node: Node| async move { node.security_groups().invalidate(&group.name).await.ok() };
+    if command(&machine, |node| Box::pin(invalidate(node))).await.is_some() {
+        let detail = "invalidates the keys".into();
+        world.note_event(FaultKind::KeyInvalidation, vec![machine.name.clone()], detail);
+    }
+}
+
 pub(super) async fn drain(world: Arc<World>, machine: Arc<Machine>, lasting: Option<Duration>) {
     // A second drain would make it unclear when the first has ended.
     if !machine.go_off_duty(world.now()) {

@@ -1,12 +1,13 @@
-//! Simulated PLCs, and the wire to the subscriber.
+//! Simulated PLCs, and the wires to the subscriber and to the application.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
-use plantmesh_core::plant::Source;
+use plantmesh_core::plant::{KeyService, SecurityGroup, Source};
 use plantmesh_core::ports::{Destination, Dispatch, Input, Output, Ports, Post};
+use plantmesh_core::security_groups::Grant;
 use plantmesh_core::tags::{Granted, SourceTags};
 use plantmesh_pubsub::{BuiltInType, Value};
 
@@ -18,6 +19,7 @@ use crate::plant::UNKNOWN_HOST;
 const CONNECT_TIME: Duration = Duration::from_millis(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(400);
+const REQUEST_TIME: Duration = Duration::from_millis(2);
 const PUBLISH_PERIOD: Duration = Duration::from_millis(250);
 /// Only this many tags of a source change, so that a large plant costs little to simulate.
 const CHANGING_TAGS: usize = 8;
@@ -59,18 +61,21 @@ impl Ports for SimPorts {
 
     fn open_input(
         &self,
-        _: &str,
+        url: &str,
         _: Option<&str>,
     ) -> BoxFuture<'static, io::Result<Box<dyn Input>>> {
-        Box::pin(async { Err(io::Error::other("the simulated plant has no stream to receive")) })
+        let input = self.world.clone().listen(self.process.clone(), url);
+        Box::pin(async { Ok(input) })
     }
 
     fn pull_keys(
         &self,
-        _: &plantmesh_core::plant::SecurityGroup,
-        _: &plantmesh_core::plant::KeyService,
-    ) -> BoxFuture<'static, Result<plantmesh_core::security_groups::Grant, String>> {
-        Box::pin(async { Err("the simulated plant has no outside key service".into()) })
+        group: &SecurityGroup,
+        _: &KeyService,
+    ) -> BoxFuture<'static, Result<Grant, String>> {
+        let is_reached = self.world.machine(self.process.machine).can_hear_since(Duration::MAX);
+        let grant = is_reached.then(|| self.world.outside_keys(group));
+        Box::pin(async { grant.ok_or_else(|| "the key service does not answer".into()) })
     }
 
     fn open_dispatch(&self, _: &str) -> Box<dyn Dispatch> {
@@ -79,8 +84,26 @@ impl Ports for SimPorts {
 }
 
 impl Dispatch for SimPorts {
-    fn post(&self, _: Post) -> BoxFuture<'static, io::Result<u16>> {
-        Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) })
+    fn post(&self, post: Post) -> BoxFuture<'static, io::Result<u16>> {
+        let (world, machine) = (self.world.clone(), self.world.machine(self.process.machine));
+        Box::pin(async move {
+            tokio::time::sleep(REQUEST_TIME).await;
+            let is_answered = machine.can_dispatch_since(Duration::MAX);
+            if !(post.may_send)() || !is_answered && world.random(2) == 0 {
+                return Err(io::ErrorKind::ConnectionRefused.into());
+            }
+            world.trace(machine.index, machine.index, &post.body);
+            let mut observer = world.observer.lock();
+            world.dispatches.lock().take(
+                &world,
+                &machine,
+                &post,
+                is_answered,
+                &mut observer.findings,
+            );
+            drop(observer);
+            is_answered.then_some(204).ok_or(io::ErrorKind::TimedOut.into())
+        })
     }
 }
 
@@ -115,7 +138,7 @@ impl SimPorts {
 
 /// A changing tag of a wide type holds the millisecond of its sampling, so that a subscriber can
 /// tell its age. Every other number is zero.
-fn value(data_type: Option<BuiltInType>, now: Duration, index: usize) -> Value {
+pub(super) fn value(data_type: Option<BuiltInType>, now: Duration, index: usize) -> Value {
     let millis = if index < CHANGING_TAGS { now.as_millis() as u32 } else { 0 };
     match data_type.unwrap_or(BuiltInType::Double) {
         BuiltInType::Double => Value::Double(millis.into()),
@@ -145,7 +168,7 @@ impl Output for SimPorts {
             return Ok(());
         };
         world.trace(machine.index, machine.index, message);
-        let was_frozen = world.spring(machine.index, Trap::Send);
+        let was_frozen = world.spring(machine.index, Trap::Send) || machine.is_frozen();
         self.process.when_running(move || {
             world.observer.lock().hear(&world, &machine, &decoded, was_frozen);
         });

@@ -6,6 +6,7 @@ mod files;
 mod life;
 #[cfg(feature = "planted-bugs")]
 mod planted;
+mod pubsub;
 mod runs;
 mod sweeps;
 

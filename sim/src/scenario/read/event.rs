@@ -12,7 +12,7 @@ use crate::scenario::{Action, Change, Event, Operation};
 const DRIFT_MAX: f64 = 0.5;
 
 /// Each action's key, and the keys that may stand beside it.
-const ACTIONS: [(&str, &[&str]); 26] = [
+const ACTIONS: [(&str, &[&str]); 30] = [
     ("isolate", &["for"]),
     ("cut", &["for", "to"]),
     ("bridge", &["for"]),
@@ -29,10 +29,14 @@ const ACTIONS: [(&str, &[&str]); 26] = [
     ("clock-jump", &["by"]),
     ("plc-outage", &["for", "source", "silent"]),
     ("output-outage", &["for"]),
+    ("input-outage", &["for"]),
+    ("dispatch-outage", &["for"]),
+    ("tamper", &["for"]),
     ("garble", &["for"]),
     ("join", &["witness"]),
     ("switch", &["mode", "force"]),
     ("drain", &["for"]),
+    ("invalidate-keys", &[]),
     ("remove", &[]),
     ("wipe", &[]),
     ("old-image", &[]),
@@ -193,6 +197,9 @@ impl Reader<'_> {
                 name: value.toml.as_str()?.to_owned(),
             },
             "output-outage" => Action::OutputOutage(self.targets(value, at)?),
+            "input-outage" => Action::InputOutage(self.targets(value, at)?),
+            "dispatch-outage" => Action::DispatchOutage(self.targets(value, at)?),
+            "tamper" => Action::Tamper(self.targets(value, at)?),
             "garble" => Action::Garble(self.targets(value, at)?),
             "switch" => {
                 let to = needed("mode", r#""strong""#).and_then(|mode| self.choice(mode, &MODES));

@@ -10,11 +10,11 @@ use std::time::Duration;
 use plantmesh_core::diagnostic::{
     Collector, DIAGNOSTICS_MAX, Diagnostics, Place, Problem, Schema, Table, Value, quoted,
 };
-use plantmesh_core::plant::{Artifact, DEFAULT_CELL};
+use plantmesh_core::plant::{Artifact, DEFAULT_CELL, LeaseScope, Redundancy, Security, Spelled};
 use plantmesh_mesh::{Profile, Timing};
 
 use super::words::{ROLES, meaning};
-use super::{Event, Links, NODES_MAX, Scenario, node_name};
+use super::{Event, Links, NODES_MAX, PubSub, Scenario, node_name};
 use crate::plant::built_in;
 
 pub const FILE_BYTES_MAX: usize = 1 << 20;
@@ -28,7 +28,20 @@ const DELAYS: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_mins(1)
 const SCENARIO: Schema = Schema {
     what: "a scenario",
     required: &[],
-    optional: &["seed", "nodes", "duration", "timing", "interval", "disk-sync", "network", "event"],
+    optional: &[
+        "seed",
+        "nodes",
+        "duration",
+        "timing",
+        "interval",
+        "redundancy",
+        "lease",
+        "security",
+        "subscriber",
+        "disk-sync",
+        "network",
+        "event",
+    ],
     unavailable: &[],
 };
 
@@ -53,7 +66,7 @@ pub fn read(text: &str, plant: Option<&Artifact>) -> Result<Scenario, Diagnostic
         errors.report(Place::default(), Problem::new("the scenario is empty", cure));
     }
     let root = Table::new(&document, Place::default(), &SCENARIO, &mut errors);
-    let fallback = built_in(Scenario::default().interval).ok();
+    let fallback = built_in(&Scenario::default()).ok();
     let sources = plant.or(fallback.as_ref()).into_iter().flat_map(|plant| &plant.plant().sources);
     let mut reader = Reader {
         errors,
@@ -96,9 +109,26 @@ impl Reader<'_> {
             duration: self.duration.unwrap_or_default(),
             timing: timing.unwrap_or(default.timing),
             interval: self.span(root.get("interval"), INTERVALS).unwrap_or(default.interval),
+            pubsub: self.pubsub(root),
             network: self.network,
             disk_sync: self.span(root.get("disk-sync"), DELAYS).unwrap_or(default.disk_sync),
             events: root.get("event").and_then(|value| self.events(value)).unwrap_or_default(),
+        }
+    }
+
+    fn pubsub(&mut self, root: &Table) -> PubSub {
+        let default = PubSub::default();
+        let modes = Vec::from_iter(Redundancy::SPELLINGS.iter().map(|(it, word)| (*word, *it)));
+        let scopes = Vec::from_iter(LeaseScope::SPELLINGS.iter().map(|(it, word)| (*word, *it)));
+        let levels = Security::ALL.map(|it| (it.name(), it));
+        let redundancy = root.get("redundancy").and_then(|value| self.choice(value, &modes));
+        let lease = root.get("lease").and_then(|value| self.choice(value, &scopes));
+        let security = root.get("security").and_then(|value| self.choice(value, &levels));
+        PubSub {
+            redundancy: redundancy.unwrap_or(default.redundancy),
+            lease: lease.unwrap_or(default.lease),
+            security: security.unwrap_or(default.security),
+            has_subscriber: self.switch(root.get("subscriber")),
         }
     }
 

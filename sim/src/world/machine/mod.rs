@@ -63,6 +63,9 @@ pub(super) struct Conditions {
     pub is_full: bool,
     pub is_garbling: bool,
     pub cannot_send: bool,
+    pub cannot_hear: bool,
+    pub cannot_dispatch: bool,
+    pub is_tampered_with: bool,
     pub drift: f64,
     /// The source, or all, and whether the outage is silent.
     pub plc_outages: Vec<(Option<String>, bool)>,
@@ -87,6 +90,8 @@ struct State {
     /// Since when it has reached no PLC at all.
     without_plcs: Option<Duration>,
     output: Trouble,
+    input: Trouble,
+    dispatch: Trouble,
     fate: Option<Fate>,
     /// What it did before this had reached every member by the time that its fate was sealed.
     passed_on_until: Option<Duration>,
@@ -236,6 +241,8 @@ impl Machine {
         let lacks_all = conditions.plc_outages.iter().any(|(source, _)| source.is_none());
         state.without_plcs = lacks_all.then(|| state.without_plcs.unwrap_or(world.now()));
         state.output.set(conditions.cannot_send, world.now());
+        state.input.set(conditions.cannot_hear, world.now());
+        state.dispatch.set(conditions.cannot_dispatch, world.now());
         state.conditions = conditions;
         if state.is_enrolled
             && !state.is_retired
@@ -263,6 +270,7 @@ impl Machine {
         if let Some(process) = process {
             self.disk.interrupt();
             process.kill();
+            world.dispatches.lock().forget_process(self.index);
             world.observer.lock().note_roles(self.index, world.now(), Default::default());
         }
         drop(node);

@@ -35,6 +35,18 @@ impl Machine {
         self.state.lock().output.none_since(since)
     }
 
+    pub fn can_hear_since(&self, since: Duration) -> bool {
+        self.state.lock().input.none_since(since)
+    }
+
+    pub fn can_dispatch_since(&self, since: Duration) -> bool {
+        self.state.lock().dispatch.none_since(since)
+    }
+
+    pub(in crate::world) fn is_tampered_with(&self) -> bool {
+        self.state.lock().conditions.is_tampered_with
+    }
+
     pub fn starts_since(&self, since: Duration) -> usize {
         self.state.lock().starts.iter().rev().take_while(|at| **at >= since).count()
     }
