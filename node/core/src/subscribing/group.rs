@@ -143,9 +143,7 @@ impl Group {
     pub fn receive(&mut self, datagram: &[u8], keys: &dyn KeyStore, has_callback: bool, now: Mono) {
         let Some(reader) = &mut self.reader else { return };
         let events = reader.receive(datagram, keys, now - Mono(0));
-        // In mode none, a node in maintenance has nobody to follow.
-        let is_owed = self.mode != Redundancy::None || self.token().is_some();
-        self.note(events, is_owed && (has_callback || self.config.dispatch_url.is_some()), now);
+        self.note(events, has_callback || self.config.dispatch_url.is_some(), now);
     }
 
     fn note(&mut self, events: Vec<Event>, is_dispatched: bool, now: Mono) {
