@@ -34,7 +34,7 @@ pub(super) struct View<'a> {
     /// The groups of the revision that every node should run, if this node runs it.
     pub wanted: Option<(Standing, &'a [SecurityGroup])>,
     pub now: Mono,
-    pub uptime: Duration,
+    pub started: Mono,
     /// How long it leaves the first move to other nodes, so that as a rule only one proposes it.
     pub deference: Duration,
     pub random: Random<'a>,
@@ -117,7 +117,8 @@ impl View<'_> {
             review.due = Some(review.due.map_or(due, |earlier| earlier.min(due)));
             self.now >= due
         };
-        let pause = (series.lifetime / AGE_NOTES).min(self.uptime).max(AGE_NOTE_PAUSE_MIN);
+        let uptime_at_last_note = held.at_age(series.age) - self.started;
+        let pause = (series.lifetime / AGE_NOTES).min(uptime_at_last_note).max(AGE_NOTE_PAUSE_MIN);
         let is_ageing = !series.keys.is_empty() && series.age < series.expires();
         if record.has_next_key() && is_due(series.lasts) {
             record.advance(self.random);
@@ -161,8 +162,8 @@ impl SecurityGroups {
             });
             let (now, deference) = (clock.now(), self.deference());
             let Review { writes, invalidations, due } = {
-                let (uptime, random) = (now - started, &self.random());
-                View { table: &table, wanted, now, uptime, deference, random }.review()
+                let random = &self.random();
+                View { table: &table, wanted, now, started, deference, random }.review()
             };
             if writes.is_empty() {
                 let due = due.into_iter().chain(room_due).min();

@@ -33,7 +33,7 @@ fn line() -> SecurityGroup {
 struct Bench {
     table: Table,
     now: Mono,
-    started: Mono,
+    deference: Duration,
     invalidations: usize,
 }
 
@@ -50,9 +50,9 @@ impl Bench {
     }
 
     fn review(&mut self, wanted: Option<(Standing, &[SecurityGroup])>) {
-        let (table, now, uptime) = (&self.table, self.now, self.now - self.started);
-        let deference = Duration::ZERO;
-        let review = View { table, wanted, now, uptime, deference, random: &random }.review();
+        let (table, now, deference) = (&self.table, self.now, self.deference);
+        let started = Mono::default();
+        let review = View { table, wanted, now, started, deference, random: &random }.review();
         self.invalidations += review.invalidations.len();
         for (name, bytes) in review.writes {
             match bytes {
@@ -80,7 +80,7 @@ impl Bench {
     }
 
     fn restart(&mut self) {
-        (self.now, self.started) = Default::default();
+        self.now = Mono::default();
         let record = self.table.groups.remove("line").unwrap().record.clone();
         self.store(record);
     }
@@ -140,6 +140,7 @@ fn without_a_new_key_for_two_lifetimes_a_key_is_refused_for_good() {
 #[test]
 fn a_node_that_keeps_restarting_still_advances_the_token() {
     let mut bench = Bench::with(&[line()]);
+    bench.deference = Duration::from_millis(100);
     for _ in 0..80 / 2 {
         bench.restart();
         bench.run(3);

@@ -137,9 +137,7 @@ impl Guard {
             () = self.gate.trust.withdrawn(Kind::Client, &pin.certificate) => {
                 (StatusCode::BadCertificateUntrusted, "the certificate is trusted no more".into())
             }
-            () = user_revoked => {
-                (StatusCode::BadUserAccessDenied, "the user is removed, or has a new password".into())
-            }
+            reason = user_revoked => (StatusCode::BadUserAccessDenied, reason.into()),
         }
     }
 

@@ -1,8 +1,9 @@
 //! Checks users' passwords, and knows who is logged in over which secure channel.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -42,13 +43,21 @@ struct State {
     hasher: RandomState,
     hashing: Mutex<()>,
     channels: watch::Sender<BTreeMap<u32, Channel>>,
+    sessions: parking_lot::Mutex<BTreeMap<u32, Session>>,
+}
+
+struct Session {
+    alive: Weak<dyn Any + Send + Sync>,
+    is_anonymous: bool,
 }
 
 /// One that is open, and has passed the gate with a certificate. The relay has it encrypted.
+#[derive(Clone, Default)]
 struct Channel {
     application_uri: Option<String>,
     /// Of the users who have logged in.
     tokens: BTreeSet<String>,
+    is_barred: bool,
 }
 
 impl Logins {
@@ -61,6 +70,7 @@ impl Logins {
             hasher: RandomState::new(),
             hashing: Mutex::default(),
             channels: watch::Sender::default(),
+            sessions: parking_lot::Mutex::default(),
         }))
     }
 
@@ -71,7 +81,7 @@ impl Logins {
 
     /// Returns false if it is open already.
     pub fn open_channel(&self, channel: u32, certificate: &Certificate) -> bool {
-        let new = Channel { application_uri: certificate.uri.clone(), tokens: BTreeSet::new() };
+        let new = Channel { application_uri: certificate.uri.clone(), ..Channel::default() };
         self.0.channels.send_if_modified(|channels| {
             !channels.contains_key(&channel) && channels.insert(channel, new).is_none()
         })
@@ -81,13 +91,16 @@ impl Logins {
         self.0.channels.send_modify(|channels| _ = channels.remove(&channel));
     }
 
-    /// Completes once a user of the channel is removed, or has another password.
-    pub async fn revoked(&self, channel: u32) {
+    /// Completes, with the reason, once the channel must end.
+    pub async fn revoked(&self, channel: u32) -> &'static str {
         let (mut users, mut channels) = (self.0.trust.changes(), self.0.channels.subscribe());
         loop {
-            let tokens = channels.borrow_and_update().get(&channel).map(|it| it.tokens.clone());
-            if tokens.iter().flatten().any(|held| self.account(held).is_none()) {
-                return;
+            let open = channels.borrow_and_update().get(&channel).cloned().unwrap_or_default();
+            if open.is_barred {
+                return "a session with subscriptions cannot gain or lose its user; open a new one";
+            }
+            if open.tokens.iter().any(|held| self.account(held).is_none()) {
+                return "the user is removed, or has a new password";
             }
             tokio::select! {
                 () = users.next() => {}
@@ -106,6 +119,21 @@ impl Logins {
             application_uri: channel.and_then(|channel| channel.application_uri.clone()),
             user: self.account(&context.token.0).map(|account| account.user),
         }
+    }
+
+    /// Whether the session has subscriptions, and has just gained or lost its user. The library
+    /// would go on delivering tags to one that has none, even after that user is removed.
+    fn takes_subscriptions_across(&self, context: &RequestContext) -> bool {
+        let (id, is_anonymous) = (context.session_id, context.token.is_anonymous());
+        let mut sessions = self.0.sessions.lock();
+        sessions.retain(|_, session| session.alive.strong_count() > 0);
+        let has_changed = sessions.get(&id).is_some_and(|it| it.is_anonymous != is_anonymous);
+        if has_changed && context.subscriptions.get_session_subscriptions(id).is_some() {
+            return true;
+        }
+        let alive = Arc::downgrade(&context.session);
+        sessions.insert(id, Session { alive, is_anonymous });
+        false
     }
 
     /// `None` if the user is removed, or has another password by now.
@@ -207,14 +235,15 @@ impl NodeManager for Observer {
     }
 
     fn namespaces_for_user(&self, context: &RequestContext) -> Vec<NamespaceMetadata> {
-        if !context.token.is_anonymous() {
-            let channel = context.session.read_recursive().secure_channel_id();
-            self.0.0.channels.send_if_modified(|channels| {
-                channels
-                    .get_mut(&channel)
-                    .is_some_and(|it| it.tokens.insert(context.token.0.clone()))
-            });
-        }
+        let (channel, token) =
+            (context.session.read_recursive().secure_channel_id(), &context.token);
+        let is_barred = is_secured(context) && self.0.takes_subscriptions_across(context);
+        self.0.0.channels.send_if_modified(|channels| {
+            channels.get_mut(&channel).is_some_and(|open| {
+                open.is_barred |= is_barred;
+                is_barred || !token.is_anonymous() && open.tokens.insert(token.0.clone())
+            })
+        });
         Vec::new()
     }
 
