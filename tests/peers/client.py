@@ -91,6 +91,8 @@ class Peer:
             await self.client.set_security(
                 policy, str(der), str(key), mode=mode, certificate_chain=login.get("chain")
             )
+        if claimed := login.get("uri"):
+            self.client.application_uri = claimed
         if chain := login.get("chain"):
             self.add_to_session_request(b"".join(Path(file).read_bytes() for file in chain))
         if user := login.get("user"):
@@ -108,6 +110,10 @@ class Peer:
             return await create(request)
 
         self.client.uaclient.create_session = with_issuers
+
+    async def drop_user(self) -> None:
+        self.client._username = self.client._password = None
+        await self.client.activate_session()
 
     async def disconnect(self) -> None:
         await self.client.disconnect()
@@ -163,6 +169,14 @@ class Peer:
     async def call(self, node: str, method: str) -> str:
         request = ua.CallMethodRequest(self.node_id(node), self.node_id(method), [])
         return (await self.client.uaclient.call([request]))[0].StatusCode.name
+
+    async def security_keys(self, group: str, token: int, count: int) -> Json:
+        numbers = [ua.Variant(number, ua.VariantType.UInt32) for number in (token, count)]
+        answer = await self.client.get_node("i=14443").call_method(ua.NodeId(15215), group, *numbers)
+        return dict(zip(["policy", "first_token", "keys", "left", "lifetime"], plain(answer)))
+
+    async def security_group(self, group: str) -> Json:
+        return plain(await self.client.get_node("i=14443").call_method(ua.NodeId(15440), group))
 
     async def references(self, node: str, page: int = 0) -> list[Json]:
         """All of them, in both directions, fetched `page` at a time."""

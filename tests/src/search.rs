@@ -7,14 +7,15 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 /// In clear, in hex, or in base64 at any alignment.
-pub fn holds(haystack: &[u8], secret: &str) -> bool {
+pub fn holds(haystack: &[u8], secret: &(impl AsRef<[u8]> + ?Sized)) -> bool {
+    let secret = secret.as_ref();
     let base64 = (0..3).map(|skip| {
-        let rest = &secret.as_bytes()[skip..];
+        let rest = &secret[skip..];
         BASE64_STANDARD.encode(&rest[..rest.len() / 3 * 3])
     });
-    let forms = [secret.to_owned(), hex::encode(secret), hex::encode_upper(secret)];
-    (forms.into_iter().chain(base64))
-        .any(|form| memchr::memmem::find(haystack, form.as_bytes()).is_some())
+    let forms = [hex::encode(secret), hex::encode_upper(secret)].into_iter().chain(base64);
+    (forms.map(String::into_bytes).chain([secret.to_vec()]))
+        .any(|form| memchr::memmem::find(haystack, &form).is_some())
 }
 
 /// The bytes of every file, joined.

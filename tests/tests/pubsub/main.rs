@@ -1,6 +1,7 @@
 //! PubSub through real processes: formats, redundancy modes, subscribers, security and keys.
 
 mod decode;
+mod keys;
 mod metadata_versions;
 mod multicast;
 mod plant_file;
