@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::replay::{Floor, History, Marks};
+use super::replay::{Floor, History, LASTING_FINGERPRINTS_MAX, Marks};
 use super::{DropCause, Dropped, ReaderSecurity};
 use crate::redundancy::KeyStore;
 use crate::security::{Key, SIGNATURE_BYTES};
@@ -27,6 +27,8 @@ pub(super) struct Guard {
     publishers_max: usize,
     /// The newest key of each is last.
     publishers: BTreeMap<Option<PublisherId>, Vec<KeyInUse>>,
+    /// Of all publishers. It may be too high until the next sweep.
+    lasting_fingerprints: usize,
     swept_at: Option<Duration>,
 }
 
@@ -62,7 +64,14 @@ impl Guard {
     pub fn new(security: ReaderSecurity, reader_count: usize, reorder_time: Duration) -> Self {
         // A reader's number may come in four widths.
         let publishers_max = PUBLISHERS_MAX + 4 * reader_count;
-        Self { security, reorder_time, publishers_max, publishers: BTreeMap::new(), swept_at: None }
+        Self {
+            security,
+            reorder_time,
+            publishers_max,
+            publishers: BTreeMap::new(),
+            lasting_fingerprints: 0,
+            swept_at: None,
+        }
     }
 
     /// The payload of `datagram`, if it is secured well enough, authentic and fresh.
@@ -97,8 +106,11 @@ impl Guard {
         keys: &dyn KeyStore,
         now: Duration,
     ) -> Result<(), DropCause> {
-        if !self.publishers.contains_key(publisher_id) {
-            self.make_room(keys, now)?;
+        if self.lacks_room_for(publisher_id) || self.lasting_fingerprints > 0 {
+            self.sweep(keys, now);
+        }
+        if self.lacks_room_for(publisher_id) {
+            return Err(DropCause::OverLimit);
         }
         let used = self.publishers.entry(publisher_id.clone()).or_default();
         used.iter_mut().for_each(|key| key.history.settle(self.reorder_time, now));
@@ -121,18 +133,39 @@ impl Guard {
             }
             (None, _) => make_newest(used, name, now, || History::starting_at(marks)),
         };
-        if key.history.admit(marks, now) { Ok(()) } else { Err(DropCause::Replayed) }
+        let before = key.history.lasting_fingerprints();
+        key.history.admit(marks, self.lasting_fingerprints < LASTING_FINGERPRINTS_MAX, now)?;
+        self.lasting_fingerprints += key.history.lasting_fingerprints() - before;
+        Ok(())
     }
 
-    /// Forgets only those whose messages can no longer be verified.
-    fn make_room(&mut self, keys: &dyn KeyStore, now: Duration) -> Result<(), DropCause> {
-        let is_due = self.swept_at.is_none_or(|at| now.saturating_sub(at) >= SWEEP_INTERVAL);
-        if self.publishers.len() >= self.publishers_max && is_due {
-            self.swept_at = Some(now);
-            let group = &self.security.security_group;
-            self.publishers.retain(|_, used| used.iter().any(|key| key.name.is_held(group, keys)));
+    fn lacks_room_for(&self, publisher_id: &Option<PublisherId>) -> bool {
+        self.publishers.len() >= self.publishers_max && !self.publishers.contains_key(publisher_id)
+    }
+
+    /// Frees only what guards messages that are refused anyway, for their key.
+    fn sweep(&mut self, keys: &dyn KeyStore, now: Duration) {
+        if self.swept_at.is_some_and(|at| now.saturating_sub(at) < SWEEP_INTERVAL) {
+            return;
         }
-        if self.publishers.len() < self.publishers_max { Ok(()) } else { Err(DropCause::OverLimit) }
+        self.swept_at = Some(now);
+        let is_held = |key: &KeyInUse| key.name.is_held(&self.security.security_group, keys);
+        if self.publishers.len() >= self.publishers_max {
+            self.publishers.retain(|_, used| used.iter().any(is_held));
+        }
+        // A key store may lack a key for a moment, which must not end a stream.
+        let is_full = self.lasting_fingerprints >= LASTING_FINGERPRINTS_MAX;
+        for used in self.publishers.values_mut() {
+            let Some((newest, past)) = used.split_last_mut() else { continue };
+            if now.saturating_sub(newest.since) >= self.reorder_time {
+                past.iter_mut().for_each(|key| key.history.retire());
+            }
+            if is_full && !is_held(newest) {
+                newest.history.retire();
+            }
+        }
+        let all = self.publishers.values().flatten();
+        self.lasting_fingerprints = all.map(|key| key.history.lasting_fingerprints()).sum();
     }
 
     pub fn floors(&self) -> Floors {
@@ -146,8 +179,7 @@ impl Guard {
         // Its predecessor has already waited for stragglers.
         let since = now.saturating_sub(self.reorder_time);
         for (publisher_id, name, floor) in &floors.0 {
-            let is_full = self.publishers.len() >= self.publishers_max;
-            if is_full && !self.publishers.contains_key(publisher_id) {
+            if self.lacks_room_for(publisher_id) {
                 continue;
             }
             let used = self.publishers.entry(publisher_id.clone()).or_default();
@@ -201,5 +233,35 @@ fn marks_of(datagram: &[u8], envelope: &Envelope, counter: u32, payload: &Payloa
         // Some stacks set the flag and leave the time at zero.
         time: time.map(|time| time.0).filter(|&ticks| ticks != 0),
         sequence: of_writer.or(of_group),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::FINGERPRINTS_MAX;
+    use super::*;
+    use crate::redundancy::LocalKeyStore;
+    use crate::security::{Policy, SecurityMode};
+
+    /// Without signatures, since a million of those take too long.
+    #[test]
+    fn without_room_for_fingerprints_a_stuck_stream_is_refused_until_its_next_key() {
+        let key = |token_id| Key::new(Policy::Aes128Ctr, token_id, &[token_id as u8; 52]).unwrap();
+        let (keys, names) = (LocalKeyStore::default(), [1, 2].map(|id| KeyName::of(&key(id))));
+        keys.set("line", key(1), [key(2)]);
+        let security = ReaderSecurity { security_group: "line".into(), mode: SecurityMode::Sign };
+        let mut guard = Guard::new(security, 1, Duration::from_secs(2));
+        let mut hear = |publisher, name, place: usize, is_timed: bool| {
+            let time = is_timed.then_some(place as i64);
+            let marks = Marks { fingerprint: place as u64, counter: 1, time, sequence: None };
+            let now = Duration::from_millis(10 * place as u64);
+            guard.admit(&Some(PublisherId::Byte(publisher)), name, &marks, &keys, now)
+        };
+        let full = FINGERPRINTS_MAX + LASTING_FINGERPRINTS_MAX;
+        assert!((0..full).all(|place| hear(1, names[0], place, false).is_ok()));
+        assert_eq!(hear(1, names[0], full, false), Err(DropCause::OverLimit));
+        assert_eq!(hear(1, names[0], 0, false), Err(DropCause::Replayed));
+        assert!((full..full + 3000).all(|place| hear(2, names[0], place, true).is_ok()));
+        assert!((full + 3000..full + 6000).all(|place| hear(1, names[1], place, false).is_ok()));
     }
 }

@@ -29,4 +29,4 @@ pub use data_set_reader::STREAMS_MAX;
 pub use event::{Accepted, Counts, DropCause, Dropped, Event};
 pub use group::{Checkpoint, GroupReader, METADATA_BYTES_MAX, REORDER_TIME_MAX};
 pub use guard::PUBLISHERS_MAX;
-pub use replay::{FINGERPRINTS_MAX, REORDER_WINDOW};
+pub use replay::{FINGERPRINTS_MAX, LASTING_FINGERPRINTS_MAX, REORDER_WINDOW};

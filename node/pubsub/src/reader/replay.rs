@@ -4,18 +4,25 @@
 //! counter, timestamp and sequence number. A message is fresh if its fingerprint is unknown and it
 //! lies above the floor. The floor covers a message before its fingerprint is forgotten and never
 //! falls, so nothing is accepted twice. The floor's lag is the window for reordering.
+//!
+//! No floor covers a message whose counter is stuck and whose timestamp is absent or stands still,
+//! since sequence numbers come round again. Its fingerprint lasts as long as its key is in use.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::DropCause;
 use crate::{SequenceNumber, Verdict};
 
 /// A datagram may be overtaken by this many others of its publisher.
 pub const REORDER_WINDOW: usize = 256;
-/// How many signatures are remembered for each publisher and key.
+/// How many of the latest signatures are remembered for each publisher and key.
 pub const FINGERPRINTS_MAX: usize = 1024;
+/// How many older signatures a group remembers, of messages that nothing else tells from their
+/// replays. Beyond that, it refuses such messages until their publisher changes its key.
+pub const LASTING_FINGERPRINTS_MAX: usize = 1 << 20;
 const _: () = assert!(REORDER_WINDOW <= FINGERPRINTS_MAX);
 
 /// How many writers of one publisher can be told fresh by their sequence numbers alone.
@@ -91,6 +98,11 @@ impl Floor {
         }
     }
 
+    /// Whether a message that has raised the floor can never lie above it again.
+    fn covers_for_good(&self, time: Option<i64>) -> bool {
+        self.stuck.is_none() || time.is_some() && time < self.time
+    }
+
     fn raise(&mut self, marks: &Marks) {
         self.counters.take(marks.counter);
         self.time = self.time.max(marks.time);
@@ -155,7 +167,8 @@ pub(super) struct History {
     floor: Floor,
     window: VecDeque<(Duration, Marks)>,
     fingerprints: BTreeSet<u64>,
-    fingerprints_by_age: VecDeque<u64>,
+    /// The latest of them, each with its message's timestamp. The others are lasting.
+    latest: VecDeque<(u64, Option<i64>)>,
 }
 
 impl History {
@@ -168,7 +181,7 @@ impl History {
             floor,
             window: VecDeque::new(),
             fingerprints: BTreeSet::new(),
-            fingerprints_by_age: VecDeque::new(),
+            latest: VecDeque::new(),
         }
     }
 
@@ -184,19 +197,39 @@ impl History {
         }
     }
 
-    /// Whether the message is fresh. If so, it is not fresh again.
-    pub fn admit(&mut self, marks: &Marks, now: Duration) -> bool {
-        if !self.floor.is_below(marks) || !self.fingerprints.insert(marks.fingerprint) {
-            return false;
+    /// Passes a fresh message, which then is not fresh again. `has_room` is for one more lasting
+    /// fingerprint.
+    pub fn admit(&mut self, marks: &Marks, has_room: bool, now: Duration) -> Result<(), DropCause> {
+        if !self.floor.is_below(marks) || self.fingerprints.contains(&marks.fingerprint) {
+            return Err(DropCause::Replayed);
         }
+        let oldest = self.latest.front().filter(|_| self.latest.len() == FINGERPRINTS_MAX);
+        let must_last = oldest.is_some_and(|&(_, time)| !self.floor.covers_for_good(time));
+        if must_last && !has_room {
+            return Err(DropCause::OverLimit);
+        }
+        self.fingerprints.insert(marks.fingerprint);
         if let Some((_, oldest)) = push_bounded(&mut self.window, (now, *marks), REORDER_WINDOW) {
             self.floor.raise(&oldest);
         }
-        let by_age = &mut self.fingerprints_by_age;
-        if let Some(oldest) = push_bounded(by_age, marks.fingerprint, FINGERPRINTS_MAX) {
-            self.fingerprints.remove(&oldest);
+        let oldest =
+            push_bounded(&mut self.latest, (marks.fingerprint, marks.time), FINGERPRINTS_MAX);
+        if let Some((fingerprint, _)) = oldest.filter(|_| !must_last) {
+            self.fingerprints.remove(&fingerprint);
         }
-        true
+        Ok(())
+    }
+
+    pub fn lasting_fingerprints(&self) -> usize {
+        self.fingerprints.len() - self.latest.len()
+    }
+
+    /// Gives up its lasting fingerprints. From then on, only a later counter or timestamp is fresh.
+    pub fn retire(&mut self) {
+        if self.lasting_fingerprints() > 0 {
+            self.floor.stuck = None;
+            self.fingerprints = self.latest.iter().map(|&(fingerprint, _)| fingerprint).collect();
+        }
     }
 
     /// A floor over everything accepted, which needs no fingerprints beside it.

@@ -176,10 +176,33 @@ fn a_stuck_counter_with_neither_time_nor_number_is_guarded_by_fingerprints() {
     bare.header.sequence_number = None;
     let frame = |place: usize| stuck(place as u32, message(bare.clone()));
     let mut subscriber = Subscriber::secured();
-    for place in 0..FINGERPRINTS_MAX {
+    for place in 0..2 * FINGERPRINTS_MAX {
         assert_eq!(subscriber.verdict(&frame(place)), Ok(Verdict::Unchecked));
         subscriber.wait_ms(LONG_SILENCE_MS);
         assert_eq!(subscriber.verdict(&frame(0)), Err(Replayed));
+    }
+    // The next key frees the fingerprints, and the old messages stay out even if that key goes.
+    for prefix in 0..2 {
+        assert!(subscriber.verdict(&sealed(2, prefix, 1, message(bare.clone()))).is_ok());
+        subscriber.wait_ms(LONG_SILENCE_MS);
+    }
+    assert_eq!(subscriber.verdict(&frame(0)), Err(PastKey));
+    subscriber.keys.set("line", key(1), []);
+    assert_eq!(subscriber.verdict(&frame(0)), Err(Replayed));
+}
+
+#[test]
+fn a_stuck_counter_without_a_running_clock_survives_the_return_of_its_numbers() {
+    let clocks: [fn(Message) -> Message; 2] = [|message| message, |message| at_ms(0, message)];
+    for stamp in clocks {
+        let mut subscriber = Subscriber::secured();
+        let frame = |place: u32| stuck(place, stamp(key_frame((place * 30) as u16)));
+        assert!((0..2100).all(|place| subscriber.verdict(&frame(place)).is_ok()));
+        subscriber.wait_ms(LONG_SILENCE_MS);
+        for place in 0..2100 {
+            assert_eq!(subscriber.verdict(&frame(place)), Err(Replayed), "{place}");
+        }
+        assert!(subscriber.verdict(&frame(2100)).is_ok());
     }
 }
 
