@@ -36,7 +36,8 @@ pub use publisher_id::PublisherId;
 pub use sequence::{SequenceNumber, SequenceTracker, StreamId, Verdict};
 pub use status_code::StatusCode;
 pub use value::{
-    Array, DataValue, DiagnosticInfo, ExtensionBody, ExtensionObject, LocalizedText, Value,
+    Array, DataValue, DiagnosticInfo, ExtensionBody, ExtensionObject, LocalizedText, SpelledOut,
+    Value,
 };
 pub use writer::{
     ANNOUNCEMENT_GAP, CHUNKS_MAX, DATA_SET_BYTES_MAX, DATAGRAM_BYTES_MAX, Fields, GroupSecurity,

@@ -133,6 +133,25 @@ pub struct DataValue {
     pub server_timestamp: Option<DateTime>,
     /// Added to the server timestamp, in steps of 10 ps.
     pub server_picoseconds: Option<u16>,
+    /// What its sender wrote, and could have left out.
+    pub spelled_out: SpelledOut,
+}
+
+/// The defaults that a [`DataValue`] has on the wire, so that UADP writes it again as it was read.
+///
+/// They do not change its meaning, so any two compare as equal.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SpelledOut {
+    /// An empty Variant.
+    pub null_value: bool,
+    /// The status Good.
+    pub good_status: bool,
+}
+
+impl PartialEq for SpelledOut {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl DataValue {
@@ -145,7 +164,27 @@ impl DataValue {
             source_picoseconds: None,
             server_timestamp: None,
             server_picoseconds: None,
+            spelled_out: SpelledOut { null_value: false, good_status: false },
         }
+    }
+
+    /// From the value and the status as the wire has them, where either may be absent.
+    pub(crate) fn stating(value: Option<Value>, status: Option<StatusCode>) -> Self {
+        let spelled_out = SpelledOut {
+            null_value: matches!(value, Some(Value::Null)),
+            good_status: status == Some(StatusCode::GOOD),
+        };
+        Self { spelled_out, ..Self::new(value.unwrap_or_default(), status.unwrap_or_default()) }
+    }
+
+    /// The value, if the wire has one.
+    pub fn stated_value(&self) -> Option<&Value> {
+        (self.spelled_out.null_value || !matches!(self.value, Value::Null)).then_some(&self.value)
+    }
+
+    /// The status, if the wire has one.
+    pub fn stated_status(&self) -> Option<StatusCode> {
+        (self.spelled_out.good_status || self.status != StatusCode::GOOD).then_some(self.status)
     }
 }
 

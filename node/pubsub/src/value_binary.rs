@@ -5,7 +5,7 @@ use std::mem;
 use crate::binary::{Binary, Decoded, Decoder, Encoded, Encoder, binary, flag};
 use crate::{
     Array, BuiltInType, DataValue, DecodeError, DiagnosticInfo, ExpandedNodeId, ExtensionBody,
-    ExtensionObject, Identifier, LocalizedText, NodeId, QualifiedName, StatusCode, Value,
+    ExtensionObject, Identifier, LocalizedText, NodeId, QualifiedName, Value,
 };
 
 const IS_ARRAY: u8 = 0x80;
@@ -247,17 +247,16 @@ binary!(DataValue, |data, out| out.nested(|out| write_data_value(data, out)), |i
 });
 
 fn write_data_value(data: &DataValue, out: &mut Encoder) -> Encoded {
-    let has_value = !matches!(data.value, Value::Null);
-    let status = (data.status != StatusCode::GOOD).then_some(data.status);
-    let mask = flag(has_value, 0x01)
+    let (value, status) = (data.stated_value(), data.stated_status());
+    let mask = flag(value.is_some(), 0x01)
         | flag(status.is_some(), 0x02)
         | flag(data.source_timestamp.is_some(), 0x04)
         | flag(data.source_picoseconds.is_some(), 0x10)
         | flag(data.server_timestamp.is_some(), 0x08)
         | flag(data.server_picoseconds.is_some(), 0x20);
     out.put(&mask)?;
-    if has_value {
-        out.put(&data.value)?;
+    if let Some(value) = value {
+        out.put(value)?;
     }
     out.put_some(&status)?;
     out.put_some(&data.source_timestamp)?;
@@ -268,13 +267,13 @@ fn write_data_value(data: &DataValue, out: &mut Encoder) -> Encoded {
 
 fn read_data_value(input: &mut Decoder) -> Decoded<DataValue> {
     let mask = input.get_mask(0x3F)?;
+    let stated = DataValue::stating(input.get_if(mask, 0x01)?, input.get_if(mask, 0x02)?);
     Ok(DataValue {
-        value: input.get_if(mask, 0x01)?.unwrap_or_default(),
-        status: input.get_if(mask, 0x02)?.unwrap_or_default(),
         source_timestamp: input.get_if(mask, 0x04)?,
         source_picoseconds: input.get_if(mask, 0x10)?,
         server_timestamp: input.get_if(mask, 0x08)?,
         server_picoseconds: input.get_if(mask, 0x20)?,
+        ..stated
     })
 }
 

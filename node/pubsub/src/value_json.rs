@@ -45,7 +45,7 @@ impl Value {
             }
             Self::DataValue(data) => {
                 let mut typed = data.value.to_typed_json();
-                typed["status"] = json!(data.status.0);
+                typed["status"] = json!(data.stated_status().map(|status| status.0));
                 typed
             }
             Self::DiagnosticInfo(info) => {

@@ -83,6 +83,18 @@ fn each_vector_comes_out_with_its_stated_content() {
 }
 
 #[test]
+fn a_good_status_is_shown_where_the_wire_has_it() {
+    let in_json = r#"{"a": {"UaType": 3, "Value": 7, "Status": {"Code": 0}},
+        "b": {"UaType": 3, "Value": 7}}"#;
+    for message in [bytes("01  05 0200  03 0307 00000000  01 0307"), in_json.into()] {
+        let report: Value = decode_bytes(message, &["--json"]).json();
+        let fields = &report["dataset_messages"][0]["fields"];
+        let statuses = [0, 1].map(|place| &fields[place]["data_value"]["status"]);
+        assert_eq!(json!(statuses), json!([0, null]));
+    }
+}
+
+#[test]
 fn types_are_fitted_to_raw_fields_or_refused() {
     let raw = |message, types| decode_bytes(bytes(message), &["--json", "--types", types]);
     // A raw DataSetMessage and its padding, one of Variants, and a raw one again.

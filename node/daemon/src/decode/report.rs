@@ -152,8 +152,8 @@ impl Serialize for Field {
         let data = &self.data;
         let data_value = (self.encoding == FieldEncoding::DataValue).then(|| {
             json!({
-                "has_value": data.value != Value::Null,
-                "status": (data.status.0 != 0).then_some(data.status.0),
+                "has_value": data.stated_value().is_some(),
+                "status": data.stated_status().map(|status| status.0),
                 "source_timestamp": ticks(data.source_timestamp),
                 "source_picoseconds": data.source_picoseconds,
                 "server_timestamp": ticks(data.server_timestamp),

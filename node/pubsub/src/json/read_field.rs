@@ -48,21 +48,22 @@ impl Values<'_> {
             };
             return Ok((self.variant(node, declared)?.into(), encoding));
         }
+        let value = match is_typed {
+            true => Some(self.variant(node, declared)?),
+            false => {
+                let value = node.member("Value", |value| self.variant(value, declared))?;
+                value.map(|value| reshaped(value, node)).transpose()?
+            }
+        };
+        let stated = DataValue::stating(value, node.member("Status", status)?);
         let data = DataValue {
-            value: match is_typed {
-                true => self.variant(node, declared)?,
-                false => {
-                    let value = node.member("Value", |value| self.variant(value, declared))?;
-                    reshaped(value.unwrap_or_default(), node)?
-                }
-            },
-            status: node.member("Status", status)?.unwrap_or_default(),
             source_timestamp: node.member("SourceTimestamp", time)?,
             source_picoseconds: node
                 .either(["SourcePicoseconds", "SourcePicoSeconds"], Node::integer)?,
             server_timestamp: node.member("ServerTimestamp", time)?,
             server_picoseconds: node
                 .either(["ServerPicoseconds", "ServerPicoSeconds"], Node::integer)?,
+            ..stated
         };
         Ok((data, (!node.members().is_empty()).then_some(FieldEncoding::DataValue)))
     }

@@ -1,6 +1,6 @@
 use super::{DataSetHeader, FieldEncoding, MessageKind, raw};
 use crate::binary::{Decoded, Decoder, Encoded, Encoder};
-use crate::{DataSetMetaData, DataValue, DecodeError, EncodeError, StatusCode};
+use crate::{DataSetMetaData, DataValue, DecodeError, EncodeError, SpelledOut, StatusCode};
 
 /// How many fields a reused message keeps room for, when it needs fewer.
 const SPARE_FIELDS_MAX: usize = 1024;
@@ -165,7 +165,7 @@ impl DataSetMessage {
             if !data.value.read_if_number(input) {
                 data.value = input.get()?;
             }
-            data.status = StatusCode::GOOD;
+            (data.status, data.spelled_out) = (StatusCode::GOOD, SpelledOut::default());
             (data.source_timestamp, data.source_picoseconds) = (None, None);
             (data.server_timestamp, data.server_picoseconds) = (None, None);
         }

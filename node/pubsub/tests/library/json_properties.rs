@@ -104,12 +104,11 @@ fn value() -> impl Strategy<Value = Value> {
 fn data_value(value: impl Strategy<Value = Value>) -> impl Strategy<Value = DataValue> {
     (value, any::<Option<u32>>(), time(), maybe(time()), any::<[Option<u16>; 2]>()).prop_map(
         |(value, status, source_timestamp, server_timestamp, picoseconds)| DataValue {
-            value,
-            status: StatusCode(status.unwrap_or(0)),
             source_timestamp: Some(source_timestamp),
             source_picoseconds: picoseconds[0],
             server_timestamp,
             server_picoseconds: picoseconds[1],
+            ..DataValue::new(value, StatusCode(status.unwrap_or(0)))
         },
     )
 }

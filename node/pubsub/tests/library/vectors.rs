@@ -99,6 +99,20 @@ fn raw_fields_without_their_types_still_give_the_headers_and_the_same_bytes() {
     }
 }
 
+#[test]
+fn a_data_value_keeps_the_defaults_that_its_sender_spelled_out() {
+    // An empty Variant, a Good status, both, and neither.
+    let bytes = hex::decode(["01050400", "0100", "0200000000", "030000000000", "00"].concat());
+    let bytes = bytes.unwrap();
+    let message = NetworkMessage::decode(&bytes).unwrap();
+    let fields = &message.data_sets[0].fields;
+    let stated = fields.iter().map(|it| (it.data.stated_value(), it.data.stated_status()));
+    let (null, good) = (Some(&Value::Null), Some(StatusCode::GOOD));
+    assert_eq!(Vec::from_iter(stated), [(null, None), (None, good), (null, good), (None, None)]);
+    assert!(fields.iter().all(|field| field.data == DataValue::default()));
+    assert_eq!(message.encode().unwrap(), bytes);
+}
+
 /// These bytes were computed from the specification, by other means than this library.
 #[test]
 fn a_worked_example_is_secured_to_the_same_bytes() {
@@ -189,8 +203,8 @@ fn field_json(Field { index, data }: &Field, encoding: FieldEncoding) -> Json {
     described["data_value"] = match encoding {
         FieldEncoding::Variant | FieldEncoding::RawData => Json::Null,
         FieldEncoding::DataValue => json!({
-            "has_value": data.value != Value::Null,
-            "status": (data.status.0 != 0).then_some(data.status.0),
+            "has_value": data.stated_value().is_some(),
+            "status": data.stated_status().map(|status| status.0),
             "source_timestamp": ticks(data.source_timestamp),
             "source_picoseconds": data.source_picoseconds,
             "server_timestamp": ticks(data.server_timestamp),

@@ -29,12 +29,11 @@ pub fn data_value(data: &ua::DataValue, context: &ua::Context, scratch: &mut Vec
     };
     let time = |time: ua::DateTime| DateTime(time.checked_ticks());
     DataValue {
-        value,
-        status: StatusCode(status),
         source_timestamp: data.source_timestamp.map(time),
         source_picoseconds: data.source_picoseconds,
         server_timestamp: data.server_timestamp.map(time),
         server_picoseconds: data.server_picoseconds,
+        ..DataValue::new(value, StatusCode(status))
     }
 }
 
