@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Value;
+
 /// The name of a publisher on the wire. The type is part of it: `Byte(1)` is not `UInt16(1)`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum PublisherId {
@@ -15,6 +17,18 @@ pub enum PublisherId {
     UInt64(u64),
     /// Text.
     String(String),
+}
+
+impl From<&PublisherId> for Value {
+    fn from(id: &PublisherId) -> Self {
+        match id {
+            PublisherId::Byte(id) => Self::Byte(*id),
+            PublisherId::UInt16(id) => Self::UInt16(*id),
+            PublisherId::UInt32(id) => Self::UInt32(*id),
+            PublisherId::UInt64(id) => Self::UInt64(*id),
+            PublisherId::String(id) => Self::String(Some(id.as_str().into())),
+        }
+    }
 }
 
 impl fmt::Display for PublisherId {

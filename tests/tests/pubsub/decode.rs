@@ -95,6 +95,19 @@ fn a_good_status_is_shown_where_the_wire_has_it() {
 }
 
 #[test]
+fn a_message_that_is_marked_invalid_hides_neither_itself_nor_its_neighbours() {
+    let alone = decode_bytes(bytes("41 01 0100  08 0500 0100 0101"), &["--json"]);
+    let shown = &alone.json::<Value>()["dataset_messages"][0];
+    assert_eq!(json!([shown["valid"], shown["sequence_number"]]), json!([false, 5]));
+    assert_eq!(values(&alone), json!([[true]]));
+    let before_raw = bytes("41 02 0100 0200  0300 0300  fe ffff  03 0700");
+    assert_eq!(
+        values(&decode_bytes(before_raw, &["--json", "--types", "Int16"])),
+        json!([[], [7]])
+    );
+}
+
+#[test]
 fn types_are_fitted_to_raw_fields_or_refused() {
     let raw = |message, types| decode_bytes(bytes(message), &["--json", "--types", types]);
     // A raw DataSetMessage and its padding, one of Variants, and a raw one again.

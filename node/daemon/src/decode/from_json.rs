@@ -81,6 +81,7 @@ fn narrowest_id(text: &str) -> PublisherId {
 fn data_set(DataSetMessage { header, fields }: DataSetMessage) -> DataSet {
     let mut members = Members::from(DataSetHeader {
         writer_id: header.writer_id,
+        is_valid: header.kind != MessageKind::Invalid,
         kind: header.kind,
         encoding: header.encoding,
         sequence_number: header.sequence_number,

@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use plantmesh_pubsub::redundancy::KeyStore;
 use plantmesh_pubsub::security::{Policy, SIGNATURE_BYTES, SecurityMode};
-use plantmesh_pubsub::uadp::{Announced, ChunkOf, Content, Envelope, Probe, SecurityHeader};
+use plantmesh_pubsub::uadp::{
+    Announced, ChunkOf, Content, DataSetMessage, Envelope, MessageKind, Probe, SecurityHeader,
+};
 
 use super::raw::{self, Resolved};
 use super::report::{self, DataSet, DataSetHeader, Field, Members, MetaData, Report, members};
@@ -42,7 +44,8 @@ pub fn decode(datagram: &[u8], keys: &Keys, types: &Types) -> Result<Report> {
     match content {
         Content::DataSets(messages) => {
             ensure!(
-                !types.0.is_empty() || messages.iter().all(|message| message.undecoded.is_none()),
+                !types.0.is_empty()
+                    || messages.iter().all(|message| raw::body_of(message).is_none()),
                 "it has raw fields, whose types are not on the wire; give them in order, such as \
                  --types Double,Int32"
             );
@@ -116,7 +119,16 @@ fn security(
     }
 }
 
+/// Subscribers skip a message whose first bit is clear, but its content may tell why it is.
+fn read_as_valid(invalid: &DataSetMessage) -> Option<DataSetMessage> {
+    let mut bytes = invalid.undecoded.clone()?;
+    *bytes.first_mut()? |= 1;
+    DataSetMessage::decode(invalid.writer_id, &bytes, None).ok()
+}
+
 fn data_set(Resolved { message, types, configured_size }: Resolved) -> DataSet {
+    let is_valid = message.header.kind != MessageKind::Invalid;
+    let message = if is_valid { message } else { read_as_valid(&message).unwrap_or(message) };
     let header = message.header;
     let fields = message.fields.into_iter().enumerate().map(|(place, field)| Field {
         index: Some(field.index.into()),
@@ -127,6 +139,7 @@ fn data_set(Resolved { message, types, configured_size }: Resolved) -> DataSet {
     });
     let members = Members::from(DataSetHeader {
         writer_id: message.writer_id,
+        is_valid,
         kind: header.kind,
         encoding: header.encoding,
         sequence_number: header.sequence_number.map(u32::from),

@@ -37,8 +37,13 @@ pub struct Resolved {
     pub configured_size: Option<usize>,
 }
 
+/// A message that is marked as not valid is undecoded too, but has no raw fields to fit.
+pub fn body_of(message: &DataSetMessage) -> Option<&[u8]> {
+    message.undecoded.as_deref().filter(|_| message.header.kind != MessageKind::Invalid)
+}
+
 pub fn resolve(messages: Vec<DataSetMessage>, types: &Types) -> Result<Vec<Resolved>> {
-    let bodies: Vec<_> = messages.iter().filter_map(|it| it.undecoded.as_deref()).collect();
+    let bodies: Vec<_> = messages.iter().filter_map(body_of).collect();
     if bodies.is_empty() {
         return Ok(messages.into_iter().map(Resolved::from).collect());
     }
@@ -257,7 +262,7 @@ impl<'a> Search<'a> {
         let mut all: Vec<Resolved> = messages.iter().cloned().map(Resolved::from).collect();
         let mut place = 0;
         for step in path.into_iter().rev().map(|step| &self.steps[step]) {
-            while all[place].message.undecoded.is_none() {
+            while body_of(&all[place].message).is_none() {
                 place += 1;
             }
             let Resolved { message, types, configured_size } = &mut all[place];

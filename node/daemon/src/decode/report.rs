@@ -1,7 +1,7 @@
 //! What `decode` found, in one form for UADP and JSON. Null means "not on the wire".
 
 use plantmesh_pubsub::uadp::{FieldEncoding, MessageKind, NetworkHeader};
-use plantmesh_pubsub::{DataSetMetaData, DataValue, DateTime, FieldMetaData, PublisherId, Value};
+use plantmesh_pubsub::{DataSetMetaData, DataValue, DateTime, FieldMetaData, Value};
 use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
 
@@ -68,13 +68,7 @@ pub fn network(
     has_payload_header: bool,
     message_id: Option<&str>,
 ) -> Members {
-    let publisher_id = header.publisher_id.clone().map(|id| match id {
-        PublisherId::Byte(id) => Value::Byte(id),
-        PublisherId::UInt16(id) => Value::UInt16(id),
-        PublisherId::UInt32(id) => Value::UInt32(id),
-        PublisherId::UInt64(id) => Value::UInt64(id),
-        PublisherId::String(id) => Value::String(Some(id.into())),
-    });
+    let publisher_id = header.publisher_id.as_ref().map(Value::from);
     let typed = |values: &Vec<Value>| Json::from_iter(values.iter().map(Value::to_typed_json));
     let group = header.group.unwrap_or_default();
     members! {
@@ -96,6 +90,7 @@ pub fn network(
 /// The header of a DataSetMessage, wide enough for both mappings.
 pub struct DataSetHeader {
     pub writer_id: Option<u16>,
+    pub is_valid: bool,
     pub kind: MessageKind,
     pub encoding: FieldEncoding,
     pub sequence_number: Option<u32>,
@@ -118,7 +113,7 @@ impl From<DataSetHeader> for Members {
         };
         members! {
             "writer_id": header.writer_id,
-            "valid": kind.is_some(),
+            "valid": header.is_valid,
             "message_type": kind,
             "field_encoding": kind.map(|_| format!("{:?}", header.encoding)),
             "sequence_number": header.sequence_number,

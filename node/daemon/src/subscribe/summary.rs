@@ -272,14 +272,7 @@ fn notice(id: &StreamId, news: String) -> String {
 }
 
 fn publisher_json(id: &PublisherId) -> Json {
-    let value = match id {
-        PublisherId::Byte(id) => Value::Byte(*id),
-        PublisherId::UInt16(id) => Value::UInt16(*id),
-        PublisherId::UInt32(id) => Value::UInt32(*id),
-        PublisherId::UInt64(id) => Value::UInt64(*id),
-        PublisherId::String(id) => Value::String(Some(id.as_str().into())),
-    };
-    value.to_typed_json()
+    Value::from(id).to_typed_json()
 }
 
 /// A Variant field carries a Bad or Uncertain status in place of its value.

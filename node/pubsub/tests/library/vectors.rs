@@ -146,13 +146,7 @@ fn ticks(time: Option<DateTime>) -> Option<String> {
 }
 
 fn network_json(header: &NetworkHeader, data_sets: &[DataSetMessage]) -> Json {
-    let publisher_id = header.publisher_id.clone().map(|id| match id {
-        PublisherId::Byte(id) => Value::Byte(id),
-        PublisherId::UInt16(id) => Value::UInt16(id),
-        PublisherId::UInt32(id) => Value::UInt32(id),
-        PublisherId::UInt64(id) => Value::UInt64(id),
-        PublisherId::String(id) => Value::String(Some(id.into())),
-    });
+    let publisher_id = header.publisher_id.as_ref().map(Value::from);
     let group = header.group.unwrap_or_default();
     let promoted = header.promoted_fields.as_ref();
     json!({
