@@ -199,6 +199,12 @@ fn raw_fields_are_read_by_the_types_given_and_nothing_is_sent_unasked() {
     session.send([raw(1), datagram(7)]);
     assert_shown(session.process.finish().success(), &["#1  -2  true", "#7  42"]);
 
+    let of_array = Session::start("1", &["--types", "Byte[]"]);
+    let mut array = data_set(MessageKind::KeyFrame, 1, &[]);
+    (array.header.encoding, array.undecoded) = (FieldEncoding::RawData, Some(vec![1, 0, 0, 0, 9]));
+    of_array.send([plain(array)]);
+    assert_shown(of_array.process.finish().success(), &["#1  [9]"]);
+
     let idle = Session::start("2", &[]);
     idle.send([datagram(7)]);
     // That is longer than any probe waits.

@@ -5,7 +5,7 @@ mod from_uadp;
 mod raw;
 mod report;
 mod text;
-mod types;
+pub mod types;
 
 use std::fs::File;
 use std::io::{self, Read};

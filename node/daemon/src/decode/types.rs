@@ -12,12 +12,13 @@ impl FromStr for Types {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let list = |text: &str| text.split(',').map(|name| field(name.trim())).collect();
+        let list = |text: &str| text.split(',').map(field).collect();
         text.split(['/', ';']).map(list).collect::<Result<_, _>>().map(Self)
     }
 }
 
-fn field(text: &str) -> Result<FieldMetaData, String> {
+pub fn field(text: &str) -> Result<FieldMetaData, String> {
+    let text = text.trim();
     let misspelt =
         || format!("{text:?} is not of the form Double, Float[], Float[8] or String(16)");
     let (name, mut rest) = text.split_at(text.find(['(', '[']).unwrap_or(text.len()));

@@ -12,7 +12,7 @@ use plantmesh_pubsub::reader::{
 };
 use plantmesh_pubsub::security::SecurityMode;
 use plantmesh_pubsub::uadp::{Content, Envelope, Message, NetworkHeader, Probe};
-use plantmesh_pubsub::{BuiltInType, DataSetMetaData, PublisherId};
+use plantmesh_pubsub::{DataSetMetaData, FieldMetaData, PublisherId};
 
 use super::keys::Keys;
 use crate::adapters::udp::{self, UdpOutput};
@@ -25,7 +25,7 @@ pub struct Options {
     pub interface: Option<String>,
     pub keep_alive: Duration,
     /// Of raw fields.
-    pub types: Vec<BuiltInType>,
+    pub types: Vec<FieldMetaData>,
     /// With any, unsigned messages are refused.
     pub keys: Keys,
 }
@@ -62,7 +62,8 @@ impl Listener {
         let Options { interface, keep_alive, types, keys } = options;
         let socket = udp::listen(url, interface.as_deref())
             .with_context(|| format!("cannot listen on {url}"))?;
-        let metadata = (!types.is_empty()).then(|| DataSetMetaData::of_types(types).into());
+        let metadata = (!types.is_empty())
+            .then(|| DataSetMetaData { fields: types, ..Default::default() }.into());
         let security = (!matches!(keys, Keys::None))
             .then(|| ReaderSecurity { security_group: String::new(), mode: SecurityMode::Sign });
         let readers = vec![ReaderConfig { metadata, ..ReaderConfig::default() }];

@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use plantmesh_pubsub::BuiltInType;
+use plantmesh_pubsub::FieldMetaData;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::client::Target;
-use crate::{durations, terminal};
+use crate::{decode, durations, terminal};
 pub use keys::Keys;
 pub use listener::{Listener, Options};
 use summary::Summary;
@@ -44,9 +44,9 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "1s")]
     #[arg(value_parser = durations::parse)]
     keep_alive: Duration,
-    /// The types of raw fields that are not announced, such as Double,Int32
-    #[arg(long, value_name = "TYPES", value_delimiter = ',')]
-    types: Vec<BuiltInType>,
+    /// The types of raw fields that are not announced, such as Double,Float[],String(16)
+    #[arg(long, value_name = "TYPES", value_delimiter = ',', value_parser = decode::types::field)]
+    types: Vec<FieldMetaData>,
     /// Ask publishers for the names and types of their fields. Without it, nothing is sent
     #[arg(long)]
     probe: bool,
