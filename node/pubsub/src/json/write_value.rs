@@ -225,7 +225,9 @@ impl Output {
             }
             // Parsed again, so that no text of a caller's can break the message.
             ExtensionBody::Json(text) => match Node::parse(text.as_bytes()) {
-                Ok(Node::Object(members)) if self.is_current() => self.members(&members),
+                Ok(node) if self.is_current() && can_be_inline(&node) => {
+                    self.members(node.members())
+                }
                 Ok(node) => self.key(body).node(&node),
                 Err(_) => self.key(body).plain(text),
             },
@@ -248,4 +250,10 @@ impl Output {
     fn names<T>(&self, current: T, old: T) -> T {
         if self.is_current() { current } else { old }
     }
+}
+
+/// Members that are named like the mapping's own would be taken for them.
+fn can_be_inline(body: &Node) -> bool {
+    let reserved = ["UaType", "UaTypeId", "UaEncoding", "UaBody"];
+    body.is_object() && !body.members().iter().any(|(name, _)| reserved.contains(&name.as_ref()))
 }

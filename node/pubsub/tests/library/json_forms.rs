@@ -274,3 +274,12 @@ fn a_bare_field_does_not_cost_its_neighbours_their_types() {
     let Ok(Message::Data(again)) = Message::decode(&written) else { panic!("{read:?}") };
     assert_eq!(again.data_sets[0].fields[0].data.value, Value::Byte(7));
 }
+
+#[test]
+fn a_structure_with_a_reserved_member_name_stays_a_structure() {
+    for name in ["UaType", "UaTypeId", "UaEncoding", "UaBody"] {
+        let text = format!(r#"{{"a":{{"UaBody":{{"{name}":1,"Value":{{}}}}}}}}"#);
+        let read = Message::decode(text.as_bytes()).unwrap();
+        assert_eq!(Message::decode(Encoder::new(Version::V105).encode(&read)), Ok(read));
+    }
+}
