@@ -33,8 +33,9 @@ pub(crate) enum Arrival {
 pub(crate) struct Dispatches {
     /// By machine and reader, for the machine's present process.
     heard: BTreeMap<(usize, String), Heard>,
-    /// By reader: the numbers that the application has.
-    taken: BTreeMap<String, BTreeSet<u64>>,
+    /// By reader: the numbers that the application has, or that a listening node has missed. If that
+    /// was the active, the standbys give them up after a while.
+    settled: BTreeMap<String, BTreeSet<u64>>,
     /// By reader: the token of the latest dispatch.
     tokens: BTreeMap<String, u64>,
 }
@@ -55,15 +56,22 @@ impl Dispatches {
         self.heard.retain(|(index, _), _| *index != machine);
     }
 
+    pub fn settle(&mut self, reader: &str, number: u64) {
+        self.settled.entry(reader.to_owned()).or_default().insert(number);
+    }
+
     pub fn note_arrival(&mut self, world: &World, machine: &Machine, arrival: Arrival) {
         match arrival {
             Arrival::Genuine { reader, number, key } => {
-                let heard = self.heard.entry((machine.index, reader)).or_default();
+                let heard = self.heard.entry((machine.index, reader.clone())).or_default();
                 heard.genuine += 1;
                 let has = |(group, token): (String, u32)| {
                     machine.node().is_some_and(|it| it.security_groups().key(&group, token).is_ok())
                 };
-                heard.readable.extend(key.is_none_or(has).then_some((world.now(), number)));
+                match key.is_none_or(has) {
+                    true => heard.readable.push((world.now(), number)),
+                    false => self.settle(&reader, number),
+                }
             }
             Arrival::Forged { reader, is_replay } => {
                 let heard = self.heard.entry((machine.index, reader)).or_default();
@@ -100,7 +108,7 @@ impl Dispatches {
             {
                 fail(format!("{name} dispatched {reader} with token {token}, after {before}"));
             }
-            self.taken.entry(reader.clone()).or_default().insert(number);
+            self.settle(&reader, number);
             let heard = self.heard.entry((sender.index, reader.clone())).or_default();
             if heard.confirmed.is_some_and(|(under, last)| under == token && number <= last) {
                 fail(format!(
@@ -167,7 +175,7 @@ impl Dispatches {
                 else {
                     continue;
                 };
-                let is_taken = |n| self.taken.get(&status.name).is_some_and(|it| it.contains(n));
+                let is_taken = |n| self.settled.get(&status.name).is_some_and(|it| it.contains(n));
                 let due = heard.readable.iter().filter(|(at, _)| *at + UNDER_WAY < world.now());
                 if let Some((at, number)) = due.into_iter().find(|(_, number)| !is_taken(number)) {
                     let (name, reader) = (&machine.name, &status.name);

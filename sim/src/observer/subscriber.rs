@@ -10,7 +10,7 @@ use plantmesh_pubsub::{DataSetMetaData, Value};
 use super::wire::{self, Reading};
 use super::{Duty, Observer};
 use crate::checks::continuity::Silence;
-use crate::checks::{Counter, Heard};
+use crate::checks::{Counter, Findings, Heard};
 use crate::record::{FaultKind, Promise};
 use crate::world::{Machine, World};
 
@@ -146,12 +146,11 @@ impl Observer {
             };
             let wraps = |it: &Observer| it.judge.latest(counter).map(|latest| latest.last >> 16);
             let before = wraps(self);
-            if *is_keep_alive {
-                self.judge.hear_keep_alive(&heard, &mut self.findings);
-            } else if self.is_under_lease(sender, counter) {
-                self.judge.hear(&heard, &mut self.findings);
-            } else {
-                self.judge.hear_unleased(&heard);
+            match (self.is_under_lease(sender, counter), is_keep_alive) {
+                (true, false) => _ = self.judge.hear(&heard, &mut self.findings),
+                (true, true) => self.judge.hear_keep_alive(&heard, &mut self.findings),
+                (false, false) => self.judge.hear_unleased(&heard),
+                (false, true) => self.judge.hear_keep_alive(&heard, &mut Findings::default()),
             }
             if before.is_some_and(|before| Some(before) < wraps(self)) {
                 world.count(FaultKind::SequenceWrap);

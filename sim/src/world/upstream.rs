@@ -117,6 +117,7 @@ pub(super) async fn publish(world: Arc<World>, artifact: Artifact) {
             for listener in world.listeners.lock().iter().filter(|it| it.url == subscriber.url) {
                 let machine = world.machine(listener.process.machine);
                 if !machine.can_hear_since(Duration::MAX) {
+                    world.dispatches.lock().settle(reader, number);
                     continue;
                 }
                 // Ahead of the genuine one, which a reader that believes it would then drop.

@@ -220,6 +220,9 @@ impl<M> Backlog<M> {
             ends.head.iter().find_map(|mark| self.find(mark, earlier(to, theirs - mark.at)));
         // The other clock may run a twentieth faster.
         let reckoned = earlier(to, (theirs - ends.head.first()?.at) / 20 * 19);
+        // A process that was frozen has received the start in a burst with earlier messages.
+        let in_burst = |mark: &Mark| self.index.range(mark.at(reckoned)..=mark.at(to)).next();
+        let start = start.or_else(|| ends.head.iter().find_map(in_burst));
         Some((start.map_or(reckoned, |mark| mark.at.min(to)), to))
     }
 
