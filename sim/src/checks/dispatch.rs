@@ -15,6 +15,9 @@ use crate::world::{Machine, World};
 /// What arrived in the last moments of a run need not have been dispatched yet.
 const UNDER_WAY: Duration = Duration::from_secs(3);
 
+/// When replicas begin to listen within this time of each other, the active's start counts.
+const STARTING: Duration = Duration::from_secs(1);
+
 /// A datagram, as only the simulator knows it.
 pub(crate) enum Arrival {
     /// `key` is its security group and token id.
@@ -176,7 +179,11 @@ impl Dispatches {
                     continue;
                 };
                 let is_taken = |n| self.settled.get(&status.name).is_some_and(|it| it.contains(n));
-                let due = heard.readable.iter().filter(|(at, _)| *at + UNDER_WAY < world.now());
+                let began = heard.readable.first().map_or(Duration::ZERO, |(at, _)| *at);
+                let due = heard
+                    .readable
+                    .iter()
+                    .filter(|(at, _)| *at > began + STARTING && *at + UNDER_WAY < world.now());
                 if let Some((at, number)) = due.into_iter().find(|(_, number)| !is_taken(number)) {
                     let (name, reader) = (&machine.name, &status.name);
                     let detail = format!(
