@@ -157,6 +157,7 @@ impl Running {
         }
         self.context.coordinator.keep_troubles(|group| self.states.is_configured(group));
         parts.groups.retain(|key, _| parts.waiting.contains_key(key));
+        self.update_catalog(parts);
         self.start_ready_plans(parts);
     }
 
@@ -258,7 +259,6 @@ impl Running {
     }
 
     fn start_ready_plans(&self, parts: &mut Parts) {
-        self.update_catalog(parts);
         self.sources_changed.send_replace(());
         if parts.is_idle || parts.is_stopping {
             return;
@@ -286,6 +286,10 @@ async fn watch_source(running: Weak<Running>, name: String, mut changes: watch::
             && std::mem::replace(&mut logged, now) != logged
         {
             tracing::info!(source = %name, ?state, detail, endpoint, "a source changed its state");
+        }
+        // It looks at every source, and all readers of a stream change their state at once.
+        if parts.outgoing.contains_key(&name) {
+            running.update_catalog(parts);
         }
         running.start_ready_plans(parts);
     }

@@ -1,5 +1,7 @@
 //! The task that hands one reader group's backlog to the application, while this node is active.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,26 +46,28 @@ impl Group {
     fn batch(&self, messages_max: usize) -> Option<Batch> {
         let Seat { lease, token } = self.seat.clone().filter(|_| self.token().is_some())?;
         let lease = (token != UNFENCED).then_some(lease);
-        let mut heads = Vec::from_iter(self.feeds.iter().filter_map(|feed| {
-            let mut waiting = feed.ledger.backlog.waiting().peekable();
-            waiting.peek().is_some().then_some(waiting)
+        let heads = self.feeds.iter().filter_map(|feed| feed.ledger.backlog.waiting().next());
+        let publisher = &heads.min_by_key(|(at, ..)| *at)?.1.reader.publisher_id;
+        let mut queues = Vec::from_iter(self.feeds.iter().map(|feed| {
+            let waiting = feed.ledger.backlog.waiting();
+            waiting.take_while(|(_, stored, _)| stored.reader.publisher_id == *publisher).peekable()
         }));
-        let (mut messages, mut size) = (Vec::<(Mono, Stored)>::new(), 0);
-        while messages.len() < messages_max && size < BATCH_BYTES_MAX {
-            let publisher = messages.first().map(|(_, first)| &first.reader.publisher_id);
-            let next = heads.iter_mut().filter_map(|waiting| {
-                let (at, stored, _) = *waiting.peek()?;
-                publisher
-                    .is_none_or(|id| *id == stored.reader.publisher_id)
-                    .then_some((at, waiting))
-            });
-            let oldest = next.min_by_key(|(at, _)| *at).and_then(|(_, waiting)| waiting.next());
-            let Some((at, stored, bytes)) = oldest else { break };
+        let heads = queues.iter_mut().enumerate();
+        let mut heads = BinaryHeap::from_iter(
+            heads.filter_map(|(place, queue)| Some(Reverse((queue.peek()?.0, place)))),
+        );
+        let (mut messages, mut size) = (Vec::new(), 0);
+        while messages.len() < messages_max
+            && size < BATCH_BYTES_MAX
+            && let Some(Reverse((_, place))) = heads.pop()
+            && let Some((at, stored, bytes)) = queues[place].next()
+        {
             messages.push((at, stored.clone()));
             size += bytes;
+            heads.extend(queues[place].peek().map(|(at, ..)| Reverse((*at, place))));
         }
         let (url, version) = (self.config.dispatch_url.clone(), self.config.json_version);
-        (!messages.is_empty()).then_some(Batch { messages, token, lease, url, version })
+        Some(Batch { messages, token, lease, url, version })
     }
 
     fn settle(&mut self, batch: &Batch, is_accepted: bool, now: Mono) {

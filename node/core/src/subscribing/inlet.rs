@@ -63,7 +63,8 @@ impl Subscribers {
         let (state, now) = (&mut *self.state.lock(), self.mesh.host().clock.now());
         let Some(inlet) = state.inlets.get_mut(address) else { return };
         inlet.hearing = Hearing::Open(Some(now));
-        for group in state.groups.values_mut().filter(|group| group.address == *address) {
+        for name in state.routes.get(address).into_iter().flat_map(|it| it.groups_for(message)) {
+            let Some(group) = state.groups.get_mut(name) else { continue };
             group.receive(message, &*self.keys, self.callback.get().is_some(), now);
         }
     }

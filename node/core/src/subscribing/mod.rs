@@ -9,6 +9,7 @@ mod inlet;
 mod message;
 mod progress;
 mod report;
+mod routes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
@@ -26,6 +27,7 @@ use self::group::Group;
 use self::inlet::{Address, Hearing, Inlet};
 pub use self::message::Received;
 pub use self::report::ReaderStatus;
+use self::routes::Routes;
 use crate::Node;
 use crate::plant::{Plant, Redundancy};
 use crate::ports::Ports;
@@ -100,6 +102,7 @@ struct State {
     /// By `subscriber/group`.
     groups: BTreeMap<String, Group>,
     inlets: BTreeMap<Address, Inlet>,
+    routes: BTreeMap<Address, Routes>,
     reviewer: Option<Task>,
     counters_due: Mono,
 }
@@ -144,6 +147,7 @@ impl Subscribers {
         let old_feeds = old_groups.values_mut().flat_map(|group| group.feeds.drain(..));
         let mut old_feeds = BTreeMap::from_iter(old_feeds.map(|it| (it.reader.name.clone(), it)));
         let mut tables = Vec::new();
+        state.routes.clear();
         let own = plant.reader_groups().filter(|(it, _)| it.cell == me.cell && !me.is_witness);
         for (subscriber, config) in own {
             let feeds = config
@@ -171,6 +175,7 @@ impl Subscribers {
             });
             group.feeds = feeds;
             group.configure(subscriber, config, now);
+            state.routes.entry(group.address.clone()).or_default().add(&name, &config.readers);
             state.groups.insert(name, group);
         }
         let feeds = Vec::from_iter(state.groups.values_mut().flat_map(|group| &mut group.feeds));
