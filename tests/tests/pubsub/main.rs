@@ -6,6 +6,7 @@ mod metadata_versions;
 mod multicast;
 mod plant_file;
 mod publishing;
+mod reader_groups;
 mod redundancy;
 mod subscribe;
 mod subscribers;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plantmesh_mesh::host::{Clock, Mono};
 use plantmesh_pubsub::reader::{Accepted, Counts, DropCause};
 use plantmesh_pubsub::redundancy::{Activation, PubSubState};
-use plantmesh_pubsub::uadp::{DataSetMessage, FieldEncoding, MessageKind};
+use plantmesh_pubsub::uadp::{DataSetHeader, DataSetMessage, FieldEncoding, MessageKind};
 use plantmesh_pubsub::{DataValue, StatusCode, Value};
 
 use super::backlog::Backlog;
@@ -89,9 +89,11 @@ impl Feed {
         self.next_number =
             number.map(|n| n.wrapping_add(u16::from(kind != MessageKind::KeepAlive)));
         self.ledger.has_gap |= !follows && (number.is_some() || was_overdue);
-        let was_whole = self.is_whole;
+        let (was_whole, status) = (self.is_whole, status_of(&message.header));
         self.is_whole = match kind {
             MessageKind::KeyFrame | MessageKind::Event => true,
+            // Its status also speaks for the fields that it leaves out.
+            _ if status.is_bad() => false,
             _ => was_whole && !was_overdue && (is_in_step || follows && !is_new_major_version),
         };
         (self.heard_at, self.has_heard, self.refusal) = (now, true, None);
@@ -171,7 +173,7 @@ impl Feed {
             }
         }
         // Unless some field explains it, the status of the whole may be that of any of them.
-        let whole = StatusCode(u32::from(header.status.unwrap_or(0)) << 16);
+        let whole = status_of(header);
         if !whole.is_good() && fields.iter().all(|field| field.data.status.is_good()) {
             fields.iter_mut().for_each(|field| field.data.status = whole);
         }
@@ -197,8 +199,13 @@ impl Feed {
     }
 }
 
-pub(super) const AWAITS_KEY_FRAME: &str = "it has missed a message or the last key frame, so delta \
-    frames cannot be trusted; wait for a key frame, or lower the publisher's key frame count";
+pub(super) const AWAITS_KEY_FRAME: &str = "it has missed a message or the last key frame, or the \
+    publisher has marked the data set Bad, so delta frames cannot be trusted; wait for a key frame, \
+    or lower the publisher's key frame count";
+
+fn status_of(header: &DataSetHeader) -> StatusCode {
+    StatusCode(u32::from(header.status.unwrap_or(0)) << 16)
+}
 
 fn is_misfit(cause: DropCause) -> bool {
     matches!(cause, DropCause::Mismatch | DropCause::NoMetadata)
