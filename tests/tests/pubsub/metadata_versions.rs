@@ -81,6 +81,7 @@ fn begin(node: &Node, text: &str) -> String {
     artifact.revision().to_owned()
 }
 
+/// Field case 11.
 #[test]
 fn all_nodes_send_one_version_which_changes_only_with_the_data_set() {
     let machine = Machine::loopback();
