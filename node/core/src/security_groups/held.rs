@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use super::SecurityGroupError;
 use super::ledger::Ledger;
-use super::record::Record;
+use super::record::{Record, Series};
 
 pub(super) const PREFIX: &str = "system/security-groups/";
 /// No group has an empty name.
@@ -69,8 +69,7 @@ impl Table {
 impl Held {
     pub fn new(record: Record, old: Option<&Held>, era: Era, now: Mono) -> Held {
         let series = &record.series;
-        let counted = old.filter(|old| old.record.series.turn == series.turn);
-        let age = counted.map_or(series.age, |old| old.age(now).max(series.age));
+        let age = old.and_then(|old| old.age_of(series, now)).unwrap_or_default().max(series.age);
         let pulled_at = old.and_then(|old| match old.record.series.pull == series.pull {
             true => old.pulled_at,
             false => Some(now),
@@ -116,6 +115,18 @@ impl Held {
             self.missed.notify_one();
         }
         usable(entry.ok_or(KeyError::UnknownToken)?, now)
+    }
+
+    /// What this copy tells of the age of a newer record's current key.
+    fn age_of(&self, new: &Series, now: Mono) -> Option<Duration> {
+        let old = &self.record.series;
+        if old.turn == new.turn {
+            return Some(self.age(now));
+        }
+        // A key counts from when it was due, since some subscribers change keys by time alone and
+        // the delays of commits would add up.
+        let is_next = new.token(new.current) == old.token(old.current + 1) && old.pull == new.pull;
+        self.age(now).checked_sub(old.lasts).filter(|late| is_next && *late < new.lifetime / 2)
     }
 
     fn entry(&self, token: u32, data: &[u8]) -> Option<&(Arc<Key>, Mono)> {

@@ -32,7 +32,7 @@ use crate::diagnostic::quoted;
 use crate::ports::Ports;
 
 /// Each node waits this much longer than the one before it in the roster.
-const DEFERENCE: Duration = Duration::from_millis(50);
+const DEFERENCE: Duration = Duration::from_millis(25);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SecurityGroupError {

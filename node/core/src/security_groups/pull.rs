@@ -21,7 +21,7 @@ const PAUSE_MIN: Duration = Duration::from_millis(500);
 /// can send, cause no more pulls than that either.
 const PAUSE_MAX: Duration = Duration::from_secs(10);
 /// A pull takes a secure handshake, and so longer than a step of the keeper.
-const DEFERENCE_FACTOR: u32 = 10;
+const DEFERENCE_FACTOR: u32 = 20;
 const LIFETIMES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(366 * 24);
 
 /// Why this node's last attempt failed. It counts until another node succeeds.

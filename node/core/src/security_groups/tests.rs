@@ -116,6 +116,16 @@ fn a_token_advances_once_a_lifetime_and_callers_get_the_keys_around_it() {
 }
 
 #[test]
+fn late_rotations_do_not_add_up() {
+    let mut bench = Bench::with(&[line()]);
+    bench.deference = Duration::from_secs(3);
+    bench.run(10 * 80 + 2);
+    assert_eq!(bench.current(), Ok(10));
+    bench.run(1);
+    assert_eq!(bench.current(), Ok(11));
+}
+
+#[test]
 fn token_ids_wrap_to_one() {
     let mut bench = Bench::default();
     bench.store(Record::new(line(), u32::MAX - 1, Era::default(), &random));
