@@ -1,6 +1,7 @@
 //! The security key service.
 
 mod callers;
+mod pulled;
 mod streams;
 
 use std::collections::BTreeMap;
