@@ -140,4 +140,15 @@ fn every_node_gives_the_same_keys_to_allowed_callers_only_and_no_token_id_comes_
     alone.start();
     let recovered = exported(alone, "line");
     assert!(recovered.iter().all(|(token, key)| *token > 1 << 24 && last[&14] != *key));
+
+    let backup = machine.scratch.path().join("backup").display().to_string();
+    let passphrase = text(&run(alone, &format!("backup {backup}"))["passphrase"]);
+    let passphrase = machine.scratch.write("passphrase", passphrase);
+    let mut restored = Node::new("x", &machine);
+    restored.enrol(&["restore", &backup, "--passphrase-file", &passphrase]).success();
+    restored.start();
+    let highest = recovered.keys().next_back().unwrap();
+    let is_new =
+        |(token, key)| token > highest + (1 << 24) && recovered.values().all(|it| *it != key);
+    assert!(exported(&restored, "line").into_iter().all(is_new));
 }
