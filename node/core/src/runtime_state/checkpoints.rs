@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use plantmesh_mesh::documents::{Entries, Serial, Shelf};
-use plantmesh_mesh::{Mesh, NodeId};
+use plantmesh_mesh::{Mesh, NodeId, Roster};
 use plantmesh_pubsub::redundancy::Checkpoint;
 
 /// A document keeps every change, so a new generation starts when either limit is reached.
@@ -29,12 +29,12 @@ fn shelf(node: NodeId) -> Shelf {
     Shelf { name: format!("checkpoints/{node}"), keep: 1, durable: false, owner: Some(node) }
 }
 
-/// What the documents of this cell's nodes say of one component.
-pub(super) fn in_documents(mesh: &Mesh, component: &str) -> Vec<Bytes> {
-    let roster = mesh.roster().borrow().clone();
-    let cell = roster.members().filter(|member| member.profile.cell == mesh.me().profile.cell);
-    let documents = cell.filter_map(|member| mesh.documents().read_newest(&shelf(member.id())));
-    documents.filter_map(|(_, entries)| entries.get(component).cloned()).collect()
+/// Those of the other nodes of this cell.
+pub(super) fn peers_shelves(mesh: &Mesh, roster: &Roster) -> Vec<Shelf> {
+    let me = mesh.me();
+    let peers =
+        roster.members().filter(|it| it.profile.cell == me.profile.cell && it.id() != me.id());
+    peers.map(|member| shelf(member.id())).collect()
 }
 
 /// This node's own document.

@@ -17,6 +17,7 @@ use components::Component;
 pub use components::ComponentKind;
 use parking_lot::Mutex;
 use plantmesh_mesh::Mesh;
+use plantmesh_mesh::documents::Entries;
 use plantmesh_mesh::host::Lane;
 use plantmesh_mesh::store::Store;
 use plantmesh_pubsub::redundancy::{Checkpoint, PubSubState, RuntimeStateStore, UNFENCED};
@@ -51,6 +52,8 @@ struct Book {
     /// By key. A later write takes the place of an earlier one.
     unwritten: BTreeMap<String, Write>,
     document: checkpoints::Document,
+    /// A copy, so that the data thread never waits for a merge of documents.
+    peers_documents: Vec<Arc<Entries>>,
     checkpoints_made: u64,
 }
 
@@ -89,6 +92,7 @@ impl RuntimeState {
         let this =
             Arc::new(RuntimeState { mesh, store, book, has_keys_to_write, has_entries_to_write });
         host.spawn(Lane::Background, this.clone().follow_store());
+        host.spawn(Lane::Background, this.clone().follow_documents());
         host.spawn(Lane::Background, this.clone().write_keys());
         host.spawn(Lane::Background, this.clone().write_document());
         this
@@ -165,12 +169,12 @@ impl RuntimeStateStore for RuntimeState {
     }
 
     fn checkpoint(&self, component: &str) -> Option<Checkpoint> {
-        let mut values = checkpoints::in_documents(&self.mesh, component);
         let (book, key) = (self.book.lock(), format!("{CHECKPOINTS}{component}"));
-        values
-            .extend(book.stored.get(&key).into_iter().chain(book.document.get(component)).cloned());
+        let mut values = Vec::from_iter(book.stored.get(&key));
+        values.extend(book.document.get(component));
+        values.extend(book.peers_documents.iter().filter_map(|entries| entries.get(component)));
         if let Some(Write::Set { value, .. }) = book.unwritten.get(&key) {
-            values.push(value.clone());
+            values.push(value);
         }
         let (token, _, data) =
             values.iter().filter_map(|value| checkpoints::decode(value)).max()?;

@@ -1,10 +1,10 @@
-//! The background tasks that carry states and checkpoints to the other nodes.
+//! The background tasks that carry states and checkpoints to and from the other nodes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_all};
 use plantmesh_mesh::store::{Change, Fence, StoreError};
 use plantmesh_pubsub::redundancy::UNFENCED;
 
@@ -35,6 +35,26 @@ impl RuntimeState {
                 Some(value) => book.stored.insert(key, value),
                 None => book.stored.remove(&key),
             };
+        }
+    }
+
+    pub(super) async fn follow_documents(self: Arc<Self>) {
+        let (documents, mut roster) = (self.mesh.documents(), self.mesh.roster());
+        loop {
+            let members = roster.borrow_and_update().clone();
+            let shelves = checkpoints::peers_shelves(&self.mesh, &members);
+            let mut news = Vec::from_iter(shelves.iter().map(|shelf| documents.watch(shelf)));
+            let newest = shelves.iter().filter_map(|shelf| Some(documents.read_newest(shelf)?.1));
+            let newest = Vec::from_iter(newest);
+            self.book.lock().peers_documents = newest;
+            let any_news =
+                async { select_all(news.iter_mut().map(|it| Box::pin(it.changed()))).await.0 };
+            tokio::select! {
+                biased;
+                Ok(()) = roster.changed() => {}
+                Ok(()) = any_news, if !shelves.is_empty() => {}
+                else => return,
+            }
         }
     }
 
