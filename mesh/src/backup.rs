@@ -48,9 +48,11 @@ impl Mesh {
     /// The state as this node has it. That is the latest if there is a quorum, and needs none.
     pub async fn backup(&self) -> Result<Backup, SecretError> {
         let _ = self.catch_up(self.parts.quorum.patience()).await;
+        let timing = self.roster().borrow().timing();
+        let leases = LeaseTable::clone(&self.leases().table().borrow());
         Ok(Backup {
-            timing: self.roster().borrow().timing(),
-            leases: LeaseTable::clone(&self.leases().table().borrow()),
+            timing,
+            leases,
             keyspace: self.parts.eventual.flattened(),
             secrets: self.secrets().export()?,
             documents: self.documents().shared_changes(),

@@ -167,16 +167,24 @@ impl Machine {
     }
 
     fn publish(&self, touched: Touched) {
-        let Contents { state, position, .. } = &*self.applied.contents.lock();
-        self.applied.offer_roster(&state.roster);
+        // Offered without the lock, for which a thread that has borrowed one of them may be waiting.
+        let known = self.applied.roster.borrow().version();
+        let (roster, leases, count) = {
+            let Contents { state, position, .. } = &*self.applied.contents.lock();
+            (
+                (state.roster.version() > known).then(|| state.roster.clone()),
+                touched.leases.then(|| Arc::new(state.leases.clone())),
+                position.last_log_id.map_or(0, |id| id.index + 1),
+            )
+        };
+        roster.iter().for_each(|roster| self.applied.offer_roster(roster));
         for (news, is_due) in [
             (&self.applied.switch_news, touched.switches),
             (&self.applied.vault_news, touched.vault),
         ] {
             news.send_if_modified(|()| is_due);
         }
-        let count = position.last_log_id.map_or(0, |id| id.index + 1);
-        self.applied.offer_leases(count, touched.leases.then(|| Arc::new(state.leases.clone())));
+        self.applied.offer_leases(count, leases);
         self.applied.count.send_replace(count);
     }
 }

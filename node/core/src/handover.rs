@@ -68,8 +68,8 @@ impl Node {
 
     async fn check_has_standby(&self, name: &str, force: bool) -> Result<(), DutyError> {
         let _ = self.mesh.catch_up(self.mesh.timing().ttl()).await;
-        let (roster, peers) =
-            (self.mesh.roster().borrow().clone(), self.mesh.peers().borrow().clone());
+        let roster = self.mesh.roster().borrow().clone();
+        let peers = self.mesh.peers().borrow().clone();
         let is_able = |member: &&Member| member.is_working() && !peers.is_dead(member.id());
         let (Some(node), Some(artifact), false) =
             (roster.named(name).filter(is_able), self.artifact(), force)

@@ -39,7 +39,8 @@ pub(crate) fn disk_fault(mesh: &Mesh) -> Option<String> {
 
 /// Why this node has no quorum, and the cure.
 pub(crate) fn no_quorum(mesh: &Mesh) -> String {
-    let (roster, peers) = (mesh.roster().borrow().clone(), mesh.peers().borrow().clone());
+    let roster = mesh.roster().borrow().clone();
+    let peers = mesh.peers().borrow().clone();
     let voters = mesh.quorum().voters;
     let silent = voters.iter().filter(|id| **id != mesh.me().id() && peers.boot(**id).is_none());
     let mut silent: Vec<String> = silent.map(|voter| roster.name(*voter)).collect();
@@ -58,7 +59,8 @@ pub(crate) fn no_quorum(mesh: &Mesh) -> String {
 
 /// What an earlier command has left for the operator to do or to know.
 pub(crate) fn unfinished_business(mesh: &Mesh) -> Vec<String> {
-    let (roster, consistency) = (mesh.roster().borrow().clone(), mesh.store().consistency());
+    let consistency = mesh.store().consistency();
+    let roster = mesh.roster().borrow().clone();
     let mut warnings = Vec::new();
     if roster.timing() != mesh.timing() {
         warnings.push(format!(

@@ -48,8 +48,8 @@ impl Pki {
 
     /// The other nodes that this one does not hear.
     pub fn silent_nodes(&self) -> Vec<String> {
-        let (roster, peers) =
-            (self.mesh.roster().borrow().clone(), self.mesh.peers().borrow().clone());
+        let roster = self.mesh.roster().borrow().clone();
+        let peers = self.mesh.peers().borrow().clone();
         let others = roster.members().filter(|member| member.id() != self.mesh.me().id());
         let silent = others.filter(|member| peers.boot(member.id()).is_none());
         silent.map(|member| member.profile.name.clone()).collect()
