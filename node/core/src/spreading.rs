@@ -30,7 +30,7 @@ pub(crate) fn loads(table: &LeaseTable) -> BTreeMap<NodeId, usize> {
 /// A lease that was free or taken over.
 struct Fresh {
     until: Mono,
-    /// The nodes that had lapsed by then. There is no failback.
+    /// The nodes that had lapsed by then, or have been drained since. There is no failback.
     lapsed: BTreeSet<NodeId>,
     offered_to: Option<NodeId>,
 }
@@ -61,6 +61,11 @@ impl Node {
                     fresh.insert(*token, Fresh { until: now + WINDOW, lapsed, offered_to: None });
                 }
                 last_token = *token;
+            }
+            if !fresh.is_empty() {
+                let roster = mesh.roster().borrow().clone();
+                let drained = || roster.members().filter(|it| !it.is_working()).map(|it| it.id());
+                fresh.values_mut().for_each(|it| it.lapsed.extend(drained()));
             }
             if own.len() >= 2 && !fresh.is_empty() {
                 self.pass_some_on(&table, &mut fresh);
