@@ -59,6 +59,10 @@ pub fn draw(seed: u64, nodes: Option<usize>) -> Scenario {
     if dice.rng.random_bool(0.5) {
         scenario.pubsub = dice.pubsub();
         scenario.events.extend(dice.pubsub_events(scenario.pubsub, timing.ttl()));
+        if dice.rng.random_bool(0.06) {
+            // With a takeover or two, the 16-bit numbers wrap.
+            scenario.interval = millis(1);
+        }
     }
     let (resuming, settling) = if timing == Timing::Relaxed { (24, 28) } else { (11, 10) };
     let majority_at = CHAOS + Duration::from_secs(1);

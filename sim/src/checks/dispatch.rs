@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use plantmesh_core::plant::{Plant, Redundancy};
+use plantmesh_core::plant::{Plant, Reader, Redundancy};
 use plantmesh_core::ports::Post;
 use plantmesh_pubsub::json;
 use plantmesh_pubsub::redundancy::KeyStore;
@@ -101,7 +101,8 @@ impl Dispatches {
         {
             fail(format!("{name} dispatched without a lease that the voters support"));
         }
-        let Some(messages) = messages_of(&post.body) else {
+        let Some(artifact) = sender.node().and_then(|node| node.artifact()) else { return };
+        let Some(messages) = messages_of(artifact.plant(), &post.body) else {
             return fail(format!("{name} dispatched a body that is not a JSON NetworkMessage"));
         };
         for (reader, number) in messages {
@@ -200,9 +201,20 @@ fn mode_of(plant: &Plant, name: &str) -> Option<Redundancy> {
     plant.readers().find(|(.., reader)| reader.name == name).map(|(it, ..)| it.redundancy)
 }
 
-/// The reader and the number of each.
-fn messages_of(body: &[u8]) -> Option<Vec<(String, u64)>> {
+/// The reader and the number of each. JSON 1.04 has ids and no names.
+fn messages_of(plant: &Plant, body: &[u8]) -> Option<Vec<(String, u64)>> {
     let json::Message::Data(message) = json::Message::decode(body).ok()? else { return None };
-    let headers = message.data_sets.into_iter().map(|data_set| data_set.header);
-    headers.map(|header| Some((header.writer_name?, header.timestamp?.0 as u64))).collect()
+    let name_of = |writer: u16| {
+        let mut readers = plant.readers().map(|(.., reader)| reader);
+        let is_meant = |it: &&Reader| {
+            it.writer_id == writer
+                && Some(it.publisher_id.to_string()) == message.header.publisher_id
+        };
+        readers.find(is_meant).map(|reader| reader.name.clone())
+    };
+    let read = |header: &json::DataSetHeader| {
+        let name = header.writer_name.clone().or_else(|| name_of(header.writer_id?))?;
+        Some((name, header.timestamp?.0 as u64))
+    };
+    message.data_sets.iter().map(|data_set| read(&data_set.header)).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use plantmesh_core::Node;
+use plantmesh_core::publishing::Role;
 use plantmesh_mesh::lease::Denied;
 
 use super::{Fate, Kind, Machine};
@@ -144,8 +144,9 @@ impl Machine {
 
     pub fn is_out_of_numbers(&self) -> bool {
         let reason = Denied::NumbersExhausted.to_string();
-        let says_so =
-            |node: Node| node.roles().borrow().values().any(|role| role.reason.contains(&reason));
-        self.node().is_some_and(says_so)
+        let says_so = |role: &Role| {
+            role.blocked.values().chain([&role.reason]).any(|it| it.contains(&reason))
+        };
+        self.node().is_some_and(|node| node.roles().borrow().values().any(says_so))
     }
 }
