@@ -30,8 +30,16 @@ pub(crate) struct Plan {
     pub settings: GroupSettings,
     /// The group's own, then one for each writer.
     pub claims: Vec<Claim>,
-    /// For each writer, its fields in runs that come from one source and are read under one lock.
-    writers: Vec<Vec<(Arc<OpenSource>, Vec<usize>)>>,
+    /// All fields, in order. The list is flat and small, since a send's time goes to cache misses.
+    spans: Vec<Span>,
+}
+
+/// Fields of one writer that are neighbours in one source. The plant's limits keep the numbers small.
+struct Span {
+    source: Arc<OpenSource>,
+    first: u32,
+    count: u16,
+    writer: u16,
 }
 
 impl Plan {
@@ -66,33 +74,42 @@ impl Plan {
                 .map(|it| GroupSecurity { group: it.group.clone(), mode: it.mode }),
             writers: writers.collect(),
         };
-        let writers = group.writers.iter().map(|writer| {
-            let runs = writer.fields.chunk_by(|a, b| a.source == b.source).map(|run| {
+        let mut spans = Vec::new();
+        for (writer, fields) in group.writers.iter().map(|it| &it.fields).enumerate() {
+            for run in fields.chunk_by(|a, b| a.source == b.source && a.tag + 1 == b.tag) {
                 // An artifact's publishers use only sources of their own cell.
-                (sources[&run[0].source].clone(), run.iter().map(|field| field.tag).collect())
-            });
-            runs.collect()
-        });
-        Plan { outlet, claims: claims(group, &settings), settings, writers: writers.collect() }
+                let (source, first) = (sources[&run[0].source].clone(), run[0].tag as u32);
+                spans.push(Span { source, first, count: run.len() as u16, writer: writer as u16 });
+            }
+        }
+        Plan { outlet, claims: claims(group, &settings), settings, spans }
     }
 
     /// Whether every source has ended its first attempt. Before that, this node would send Bad
     /// fields where another could send values.
     pub fn is_ready(&self) -> bool {
-        let mut sources = self.writers.iter().flatten().map(|(source, _)| source);
-        sources.all(|source| source.tags.status().state != SourceState::Connecting)
+        runs(&self.spans).all(|(source, _)| source.tags.status().state != SourceState::Connecting)
     }
 
     pub fn source_names(&self) -> BTreeSet<&str> {
-        self.writers.iter().flatten().map(|(open, _)| open.source.name.as_str()).collect()
+        runs(&self.spans).map(|(open, _)| open.source.name.as_str()).collect()
     }
 
     pub fn fill(&self, writer: usize, fields: &mut Fields) {
-        for (source, tags) in &self.writers[writer] {
+        let start_of = |writer| self.spans.partition_point(|it| usize::from(it.writer) < writer);
+        for (source, run) in runs(&self.spans[start_of(writer)..start_of(writer + 1)]) {
             let table = source.tags.read();
-            tags.iter().for_each(|tag| fields.push(table.get(*tag)));
+            for &Span { first, count, .. } in run {
+                let tags = first as usize..first as usize + usize::from(count);
+                tags.for_each(|tag| fields.push(table.get(tag)));
+            }
         }
     }
+}
+
+/// Those that come from one source, and are read under one lock.
+fn runs(spans: &[Span]) -> impl Iterator<Item = (&OpenSource, &[Span])> {
+    spans.chunk_by(|a, b| Arc::ptr_eq(&a.source, &b.source)).map(|run| (&*run[0].source, run))
 }
 
 /// Nothing that a PLC has told this node goes in, or replicas could differ.

@@ -114,6 +114,8 @@ impl DataSetWriter {
     /// Ends an interval whose message, if it had one, has left.
     pub fn finish(&mut self, now: Duration) {
         self.cadence.advance(now, self.pending.take());
-        std::mem::swap(&mut self.sample, &mut self.previous);
+        if self.settings.key_frame_count != 1 {
+            std::mem::swap(&mut self.sample, &mut self.previous);
+        }
     }
 }

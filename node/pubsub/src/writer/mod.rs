@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::data_set_writer::DataSetWriter;
-use self::packer::{Link, Packer};
+use self::packer::{Link, Packer, Scratch};
 pub use self::sample::Fields;
 pub use self::settings::{
     CHUNKS_MAX, DATA_SET_BYTES_MAX, DATAGRAM_BYTES_MAX, GroupSecurity, GroupSettings,
@@ -116,7 +116,7 @@ impl GroupWriter {
         let link = &mut Link { security, permit, send: &mut send };
         while self.writers.iter().any(DataSetWriter::is_pending) {
             let pending = self.writers.iter().enumerate().filter_map(|(at, it)| it.outgoing(at));
-            let count = self.packer.send_some(pending, link)?;
+            let count = Scratch::lend(|scratch| self.packer.send_some(pending, link, scratch))?;
             let sent = self.writers.iter_mut().filter(|writer| writer.is_pending()).take(count);
             sent.for_each(|writer| writer.finish(now));
         }
@@ -149,7 +149,7 @@ impl GroupWriter {
             let key = current_key(&self.security, keys)?;
             let security = key.as_ref().map(|(key, mode)| (&**key, *mode));
             let link = &mut Link { security, permit, send: &mut send };
-            match self.packer.send_metadata(&writer.settings, link) {
+            match Scratch::lend(|it| self.packer.send_metadata(&writer.settings, link, it)) {
                 Ok(()) => writer.must_announce = false,
                 // Metadata that is too much for the socket or for one block of nonces must not hold
                 // up the data, which will show any fault that lasts.

@@ -1,5 +1,6 @@
 //! Puts DataSetMessages and metadata into datagrams of a bounded size, and sends them.
 
+use std::cell::Cell;
 use std::io;
 use std::num::NonZeroUsize;
 
@@ -36,15 +37,30 @@ pub(super) struct Outgoing<'a> {
 pub(super) struct Packer {
     data_header: NetworkHeader,
     discovery_header: NetworkHeader,
-    encoder: DatagramEncoder,
     size_max: usize,
     /// The bytes of a datagram that has one DataSetMessage, besides that.
     overhead: usize,
     data_piece: NonZeroUsize,
     announcement_piece: NonZeroUsize,
     announcement_number: u16,
+}
+
+/// The memory for one datagram. A thread's groups share it, so that it stays in the cache.
+#[derive(Default)]
+pub(super) struct Scratch {
+    encoder: DatagramEncoder,
     writer_ids: Vec<u16>,
     used: Vec<Counter>,
+}
+
+impl Scratch {
+    pub fn lend<T>(work: impl FnOnce(&mut Scratch) -> T) -> T {
+        thread_local!(static SHARED: Cell<Scratch> = Cell::default());
+        let mut scratch = SHARED.take();
+        let result = work(&mut scratch);
+        SHARED.set(scratch);
+        result
+    }
 }
 
 impl Packer {
@@ -69,12 +85,9 @@ impl Packer {
             overhead: encoder.data_sets_overhead(&data_header, 1, is_secured)?,
             data_header,
             discovery_header,
-            encoder,
             size_max,
             // Groups count their announcements apart, and their chunks must not be mixed up.
             announcement_number: settings.group_id.reverse_bits(),
-            writer_ids: Vec::with_capacity(settings.writers.len()),
-            used: Vec::with_capacity(settings.writers.len() + 2),
         })
     }
 
@@ -99,53 +112,64 @@ impl Packer {
         &mut self,
         messages: impl Iterator<Item = Outgoing<'a>> + Clone,
         link: &mut Link,
+        scratch: &mut Scratch,
     ) -> Result<usize, PublishError> {
-        self.writer_ids.clear();
-        self.used.clear();
+        scratch.writer_ids.clear();
+        scratch.used.clear();
         let mut size = self.overhead;
         for message in messages.clone().take(WRITERS_MAX) {
             size += message.bytes.len();
-            if size > self.size_max && self.writer_ids.is_empty() {
-                return self.send_chunks(message, link).map(|()| 1);
+            if size > self.size_max && scratch.writer_ids.is_empty() {
+                return self.send_chunks(message, link, scratch).map(|()| 1);
             } else if size > self.size_max {
                 break;
             }
             // With a second message, the first one's size is listed too.
-            size += LISTING_BYTES + if self.writer_ids.is_empty() { 2 } else { 0 };
-            self.writer_ids.push(message.writer_id);
-            self.used.extend(message.uses_number.then_some(Counter::Writer(message.position)));
+            size += LISTING_BYTES + if scratch.writer_ids.is_empty() { 2 } else { 0 };
+            scratch.writer_ids.push(message.writer_id);
+            scratch.used.extend(message.uses_number.then_some(Counter::Writer(message.position)));
         }
-        self.number_datagram(link);
-        let (count, mut messages) = (self.writer_ids.len(), messages);
+        self.number_datagram(link, scratch);
+        let (count, mut messages) = (scratch.writer_ids.len(), messages);
         let bodies = (0..count).map(|_| messages.next().map_or(&[][..], |message| message.bytes));
-        let datagram =
-            self.encoder.data_sets(&self.data_header, &self.writer_ids, bodies, link.seal())?;
-        link.dispatch(datagram, &mut self.used).map(|()| count)
+        let datagram = scratch.encoder.data_sets(
+            &self.data_header,
+            &scratch.writer_ids,
+            bodies,
+            link.seal(),
+        )?;
+        link.dispatch(datagram, &mut scratch.used).map(|()| count)
     }
 
-    fn send_chunks(&mut self, message: Outgoing, link: &mut Link) -> Result<(), PublishError> {
+    fn send_chunks(
+        &mut self,
+        message: Outgoing,
+        link: &mut Link,
+        scratch: &mut Scratch,
+    ) -> Result<(), PublishError> {
         let counter = Counter::Writer(message.position);
         let (of, number) = (ChunkOf::DataSet(Some(message.writer_id)), link.permit.next(counter));
         for chunk in Chunk::split(of, number as u16, message.bytes, self.data_piece)? {
-            self.used.clear();
-            self.used.extend((message.uses_number && chunk.offset == 0).then_some(counter));
-            self.number_datagram(link);
-            let datagram = self.encoder.chunk(&self.data_header, &chunk, link.seal())?;
-            link.dispatch(datagram, &mut self.used)?;
+            scratch.used.clear();
+            scratch.used.extend((message.uses_number && chunk.offset == 0).then_some(counter));
+            self.number_datagram(link, scratch);
+            let datagram = scratch.encoder.chunk(&self.data_header, &chunk, link.seal())?;
+            link.dispatch(datagram, &mut scratch.used)?;
         }
         Ok(())
     }
 
-    fn number_datagram(&mut self, link: &Link) {
+    fn number_datagram(&mut self, link: &Link, scratch: &mut Scratch) {
         let group = self.data_header.group.get_or_insert_default();
         group.sequence_number = Some(link.permit.next(Counter::Group) as u16);
-        self.used.push(Counter::Group);
+        scratch.used.push(Counter::Group);
     }
 
     pub fn send_metadata(
         &mut self,
         writer: &WriterSettings,
         link: &mut Link,
+        scratch: &mut Scratch,
     ) -> Result<(), PublishError> {
         let sequence_number = self.announcement_number;
         self.announcement_number = sequence_number.wrapping_add(1);
@@ -157,15 +181,15 @@ impl Packer {
         let (announcement, header) =
             (Announcement { sequence_number, content }, &self.discovery_header);
         let whole = announcement.encode()?;
-        self.used.clear();
+        scratch.used.clear();
         if whole.len() <= self.announcement_piece.get() {
-            let datagram = self.encoder.announcement(header, &announcement, link.seal())?;
-            return link.dispatch(datagram, &mut self.used);
+            let datagram = scratch.encoder.announcement(header, &announcement, link.seal())?;
+            return link.dispatch(datagram, &mut scratch.used);
         }
         let of = ChunkOf::Announcement;
         for chunk in Chunk::split(of, sequence_number, &whole, self.announcement_piece)? {
-            self.used.clear();
-            link.dispatch(self.encoder.chunk(header, &chunk, link.seal())?, &mut self.used)?;
+            scratch.used.clear();
+            link.dispatch(scratch.encoder.chunk(header, &chunk, link.seal())?, &mut scratch.used)?;
         }
         Ok(())
     }
