@@ -40,11 +40,16 @@ impl Node {
         let (mesh, me) = (&self.mesh, self.mesh.me().id());
         let (clock, mut tables) = (&mesh.host().clock, mesh.leases().table());
         let (mut fresh, mut last_token) = (BTreeMap::<u64, Fresh>::new(), 0);
+        let mut running = self.artifact();
         loop {
             let (table, now) = (tables.borrow_and_update().clone(), clock.now());
             let own =
                 table.leases().filter(|(key, it)| it.holder == me && key.starts_with(LEASE_PREFIX));
             let own = BTreeMap::from_iter(own.map(|(_, lease)| (lease.token, lease.origin)));
+            // A deployment must not move the streams that it leaves alone.
+            if std::mem::replace(&mut running, self.artifact()) != running {
+                fresh.clear();
+            }
             fresh.retain(|token, it| now < it.until && own.contains_key(token));
             for (token, origin) in own.range(last_token + 1..) {
                 if !matches!(origin, Origin::HandedOverBy(_)) {
