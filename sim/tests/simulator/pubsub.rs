@@ -68,5 +68,5 @@ fn deployments_change_the_lease_the_security_and_the_fields_of_a_running_stream(
 fn the_example_of_every_pubsub_setting_runs() {
     let plant = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/pubsub.toml");
     let run = Desk::new().sim(&["run", crate::EXAMPLE, "--plant", plant, "--json"]).json(0);
-    assert_all_counted(&run, "checks", &["P2", "keys", "dispatch"]);
+    assert_all_counted(&run, "checks", &["P2", "metadata", "dispatch"]);
 }

@@ -296,9 +296,12 @@ fn a_stream_changes_its_mode_scope_and_security_and_its_state_follows() {
     // Node c may only be cut off, and then it is still sending.
     cluster["c"].kill();
     let file = plants.file(&[("live", "")]);
+    let pinned_revision = cluster["a"].status().revision;
     let _waits_for_c = cluster["a"].start_plantmesh(&["deploy", &file]);
-    let is_blocked =
-        |it: &Status| it.streams.iter().all(|it| it.reason.contains("if c is off, drain"));
+    let is_blocked = |it: &Status| {
+        it.revision != pinned_revision
+            && it.streams.iter().all(|it| it.reason.contains("if c is off, drain"))
+    };
     cluster["a"].wait_for_status("the stream to wait for c", is_blocked);
     cluster["a"].plantmesh(&["drain", "c"]).success();
     tap.hear(&live);
