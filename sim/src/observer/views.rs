@@ -31,7 +31,7 @@ pub(crate) struct Duty {
     pub changed: Option<Duration>,
     /// Of its keys, if it is secured.
     pub key_lifetime: Option<Duration>,
-    /// Whether the cell has other leases, which nodes pass on to spread them.
+    /// Whether a new holder may pass it on, to spread leases or for a standby's fuller backlog.
     pub may_be_spread: bool,
 }
 
@@ -75,7 +75,7 @@ pub(super) fn duties(artifact: &Artifact, node: &str) -> BTreeMap<Counter, Duty>
                     claim: Claim::writer(&publisher.id_on(node), writer.id, 0).name,
                     changed: None,
                     key_lifetime: keys.map(|keys| keys.key_lifetime),
-                    may_be_spread: leases.len() > 1,
+                    may_be_spread: leases.len() > 1 || shared.has_readers,
                 };
                 duties.insert(counter, duty);
             }
